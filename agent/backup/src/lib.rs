@@ -1,0 +1,1 @@
+//! Backup formats, folding and retention.
