@@ -6,4 +6,5 @@ pub mod daemon;
 pub mod etcd;
 pub mod host;
 pub mod pki;
+pub mod scratch;
 pub mod signer;

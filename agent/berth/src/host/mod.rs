@@ -4,14 +4,14 @@
 mod data;
 mod disk;
 mod fetch;
-mod files;
+pub(crate) mod files;
 mod link;
 mod owner;
 mod paths;
 pub(crate) mod programs;
 mod state;
 mod steps;
-mod tool;
+pub(crate) mod tool;
 mod unit;
 mod worker;
 

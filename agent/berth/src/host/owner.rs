@@ -23,7 +23,7 @@ impl Owner {
     }
 
     /// Takes over a tree without following links. The user's number differs from image to image.
-    pub(super) fn adopt(self, path: &Path) -> io::Result<()> {
+    pub(crate) fn adopt(self, path: &Path) -> io::Result<()> {
         let found = fs::symlink_metadata(path)?;
         if (found.uid(), found.gid()) != (self.uid, self.gid) {
             lchown(path, Some(self.uid), Some(self.gid))?;
