@@ -3,6 +3,7 @@
 #![cfg(test)]
 
 mod rig;
+mod scratch;
 
 use berth_core::model::{FaultKind, Host, MemberId};
 use berth_core::observe::Probe;

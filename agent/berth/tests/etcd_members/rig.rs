@@ -79,8 +79,8 @@ impl Authority {
 }
 
 pub struct Rig {
-    binaries: PathBuf,
-    directory: TempDir,
+    pub binaries: PathBuf,
+    pub directory: TempDir,
     processes: Vec<(u8, Child)>,
     pub config: Config,
     pub credentials: Arc<Mutex<Option<Credentials>>>,
