@@ -1,5 +1,5 @@
 AWSTemplateFormatVersion: "2010-09-09"
-Description: A bucket for the records, CAs and software of Berth clusters. It outlives this stack.
+Description: A bucket for the records, CAs, backups and software of Berth clusters. It outlives this stack.
 
 Parameters:
   BucketName:
@@ -54,7 +54,7 @@ Resources:
             ExpiredObjectDeleteMarker: true
           - Id: AbortUnfinishedUploads
             Status: Enabled
-            AbortIncompleteMultipartUpload: {DaysAfterInitiation: 7}
+            AbortIncompleteMultipartUpload: {DaysAfterInitiation: 1}
 
 Outputs:
   Bucket:

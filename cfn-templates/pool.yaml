@@ -13,6 +13,8 @@ Metadata:
         Parameters: [AddressKind, DomainName, ServiceName, HostedZoneId]
       - Label: {default: Instances and volumes}
         Parameters: [ImageId, InstanceType, VolumeSize, VolumeKmsKeyArn, AgentConfig, ExtraUserData]
+      - Label: {default: Backups}
+        Parameters: [BackupKmsKeyArn, BackupCopyBucket, BackupCopyRegion, BackupCopyPrefix, BackupCopyKmsKeyArn]
       - Label: {default: Software}
         Parameters: [AgentSha256, EtcdVersion, EtcdSha256]
       - Label: {default: Access}
@@ -121,6 +123,36 @@ Parameters:
     Default: ""
     AllowedPattern: "(arn:[a-z-]+:kms:[a-z0-9-]+:[0-9]{12}:key/[A-Za-z0-9-]+)?"
     ConstraintDescription: must be the ARN of a key, not of an alias
+  BackupKmsKeyArn:
+    Type: String
+    Description: The key that encrypts the backups. Empty means the bucket's default encryption.
+    Default: ""
+    AllowedPattern: "(arn:[a-z-]+:kms:[a-z0-9-]+:[0-9]{12}:key/[A-Za-z0-9-]+)?"
+    ConstraintDescription: must be the ARN of a key, not of an alias
+  BackupCopyBucket:
+    Type: String
+    Description: An existing second bucket that gets a copy of the backups.
+    Default: ""
+    AllowedPattern: "([a-z0-9][a-z0-9.-]{1,61}[a-z0-9])?"
+    ConstraintDescription: must be empty, or a bucket's name without s3://
+  BackupCopyRegion:
+    Type: String
+    Description: That bucket's region. Empty means this one.
+    Default: ""
+    AllowedPattern: "([a-z]+(-[a-z]+)+-[0-9]+)?"
+    ConstraintDescription: must be empty, or a region such as eu-west-1
+  BackupCopyPrefix:
+    Type: String
+    Description: What comes before the cluster's name in that bucket.
+    Default: ""
+    AllowedPattern: "([A-Za-z0-9_-][A-Za-z0-9._-]*/)*"
+    ConstraintDescription: must be empty, or folder names that each end in a slash
+  BackupCopyKmsKeyArn:
+    Type: String
+    Description: The key that encrypts the copy, in that bucket's region. Empty means its default encryption.
+    Default: ""
+    AllowedPattern: "(arn:[a-z-]+:kms:[a-z0-9-]+:[0-9]{12}:key/[A-Za-z0-9-]+)?"
+    ConstraintDescription: must be the ARN of a key, not of an alias
   AgentConfig:
     Type: String
     Description: Further TOML for the agent, which overrides what this template sets.
@@ -177,6 +209,14 @@ Rules:
     Assertions:
       - Assert: !Or [!Not [!Equals [!Ref DomainName, ""]], !Not [!Equals [!Ref ServiceName, ""]]]
         AssertDescription: HostedZoneId needs a DomainName or a ServiceName.
+  BackupCopyHasBucket:
+    RuleCondition: !Equals [!Ref BackupCopyBucket, ""]
+    Assertions:
+      - Assert: !And
+          - !Equals [!Ref BackupCopyRegion, ""]
+          - !Equals [!Ref BackupCopyPrefix, ""]
+          - !Equals [!Ref BackupCopyKmsKeyArn, ""]
+        AssertDescription: BackupCopyRegion, BackupCopyPrefix and BackupCopyKmsKeyArn need a BackupCopyBucket.
   ZonesMatchSubnets:
     Assertions:
       - Assert:
@@ -209,6 +249,10 @@ Conditions:
   AgentOwnsServiceName: !And [!Condition HasServiceName, !Condition HasHostedZone]
   HasClientCidr: !Not [!Equals [!Ref ClientCidr, ""]]
   HasVolumeKey: !Not [!Equals [!Ref VolumeKmsKeyArn, ""]]
+  HasBackupKey: !Not [!Equals [!Ref BackupKmsKeyArn, ""]]
+  HasBackupCopy: !Not [!Equals [!Ref BackupCopyBucket, ""]]
+  HasBackupCopyKey: !Not [!Equals [!Ref BackupCopyKmsKeyArn, ""]]
+  ConfiguresBackups: !Or [!Condition HasBackupKey, !Condition HasBackupCopy]
   HasExtraPolicies: !Not [!Equals [!Join ["", !Ref ExtraPolicyArns], ""]]
   HasBoundary: !Not [!Equals [!Ref PermissionsBoundaryArn, ""]]
   UsesSessionManager: !Equals [!Ref SessionManager, "true"]
@@ -357,6 +401,7 @@ Resources:
                 Effect: Allow
                 Action: s3:PutObject
                 Resource:
+                  - !Sub arn:${AWS::Partition}:s3:::${Bucket}/${BucketPrefix}${ClusterName}/backups/*
                   - !Sub arn:${AWS::Partition}:s3:::${Bucket}/${BucketPrefix}${ClusterName}/clients/*
                   - !Sub arn:${AWS::Partition}:s3:::${Bucket}/${BucketPrefix}${ClusterName}/failures/*
                   - !Sub arn:${AWS::Partition}:s3:::${Bucket}/${BucketPrefix}${ClusterName}/pki/*
@@ -366,8 +411,14 @@ Resources:
                 Effect: Allow
                 Action: s3:DeleteObject
                 Resource:
+                  - !Sub arn:${AWS::Partition}:s3:::${Bucket}/${BucketPrefix}${ClusterName}/backups/*
                   - !Sub arn:${AWS::Partition}:s3:::${Bucket}/${BucketPrefix}${ClusterName}/clients/*
+                  - !Sub arn:${AWS::Partition}:s3:::${Bucket}/${BucketPrefix}${ClusterName}/imports/*
                   - !Sub arn:${AWS::Partition}:s3:::${Bucket}/${BucketPrefix}${ClusterName}/reports/*
+              - Sid: AbortUploads
+                Effect: Allow
+                Action: s3:AbortMultipartUpload
+                Resource: !Sub arn:${AWS::Partition}:s3:::${Bucket}/${BucketPrefix}${ClusterName}/backups/*
               # S3 tells a missing key from a forbidden one only to those who may list, and a GET has no prefix.
               - Sid: ListObjects
                 Effect: Allow
@@ -375,6 +426,40 @@ Resources:
                 Resource: !Sub arn:${AWS::Partition}:s3:::${Bucket}
                 Condition:
                   StringLikeIfExists: {"s3:prefix": !Sub "${BucketPrefix}${ClusterName}/*"}
+              - !If
+                - HasBackupKey
+                - Sid: UseBackupKey
+                  Effect: Allow
+                  Action: [kms:Decrypt, kms:GenerateDataKey]
+                  Resource: !Ref BackupKmsKeyArn
+                  Condition:
+                    StringLike: {"kms:ViaService": "s3.*.amazonaws.com*"}
+                - !Ref AWS::NoValue
+              - !If
+                - HasBackupCopy
+                - Sid: KeepCopy
+                  Effect: Allow
+                  Action: [s3:AbortMultipartUpload, s3:DeleteObject, s3:PutObject]
+                  Resource: !Sub arn:${AWS::Partition}:s3:::${BackupCopyBucket}/${BackupCopyPrefix}${ClusterName}/backups/*
+                - !Ref AWS::NoValue
+              - !If
+                - HasBackupCopy
+                - Sid: ListCopy
+                  Effect: Allow
+                  Action: s3:ListBucket
+                  Resource: !Sub arn:${AWS::Partition}:s3:::${BackupCopyBucket}
+                  Condition:
+                    StringLike: {"s3:prefix": !Sub "${BackupCopyPrefix}${ClusterName}/backups/*"}
+                - !Ref AWS::NoValue
+              - !If
+                - HasBackupCopyKey
+                - Sid: UseCopyKey
+                  Effect: Allow
+                  Action: [kms:Decrypt, kms:GenerateDataKey]
+                  Resource: !Ref BackupCopyKmsKeyArn
+                  Condition:
+                    StringLike: {"kms:ViaService": "s3.*.amazonaws.com*"}
+                - !Ref AWS::NoValue
               # The account's default key may be one that it manages itself.
               - Sid: UseVolumeKey
                 Effect: Allow
@@ -683,7 +768,7 @@ Resources:
                 - |-
                   cluster = "${ClusterName}"
                   bucket = "${Bucket}"
-                  prefix = "${BucketPrefix}"
+                  prefix = "${BucketPrefix}"${Backup}
                   [etcd]
                   version = "${EtcdVersion}"
                   sha256 = "${EtcdSha256}"
@@ -697,7 +782,19 @@ Resources:
                   stack = "${AWS::StackId}"
                   group = "Group"
                   handle_url = "${ReadyHandle}"
-                - ManageRecords: !If [AgentOwnsServiceName, '"service"', "false"]
+                # Left out unless it is needed, so that an agent without backups still takes the config.
+                - Backup: !If
+                    - ConfiguresBackups
+                    - !Sub |-
+
+                      [backup]
+                      kms_key = "${BackupKmsKeyArn}"
+                      copy_bucket = "${BackupCopyBucket}"
+                      copy_region = "${BackupCopyRegion}"
+                      copy_prefix = "${BackupCopyPrefix}"
+                      copy_kms_key = "${BackupCopyKmsKeyArn}"
+                    - ""
+                  ManageRecords: !If [AgentOwnsServiceName, '"service"', "false"]
 
   Group:
     Type: AWS::AutoScaling::AutoScalingGroup

@@ -30,6 +30,8 @@ enum Role {
     Operator,
     /// For status and endpoints. It can change nothing, and read neither keys nor backups
     Reader,
+    /// For a restore drill. It can read the backups, and so every etcd value, but no keys, and can change nothing
+    Drill,
     /// For a host that asks the agents for client certificates. It can read neither keys nor backups
     Client {
         /// The only etcd user that it may ask for [default: any but root]
@@ -55,6 +57,7 @@ pub(super) fn print(choice: &Choice, Iam { role, account }: Iam) -> Result<()> {
         }
         Role::Operator => scope.operator(),
         Role::Reader => scope.reader(),
+        Role::Drill => scope.drill(),
         Role::Client { name } => scope.client(&name.map_or(ANY.into(), |name| name.to_string())),
     });
     Ok(())

@@ -25,6 +25,10 @@ const RAFT_TIMER: RangeInclusive<Duration> = Duration::from_millis(1)..=Duration
 /// A hook's heartbeat timeout is at most two hours.
 const HOOK_HEARTBEAT: RangeInclusive<Duration> = *TIMER.start()..=Duration::from_hours(1);
 const LIFETIME: RangeInclusive<Duration> = Duration::from_secs(10)..=YEAR.saturating_mul(100);
+/// Each segment is a request to S3 that is paid for.
+const SEGMENT_INTERVAL: RangeInclusive<Duration> = Duration::from_millis(100)..=Duration::from_hours(1);
+const BACKUP_TIMER: RangeInclusive<Duration> = Duration::from_secs(1)..=YEAR;
+const KEPT: RangeInclusive<u32> = 0..=10_000;
 
 pub(super) struct Key {
     /// `table.name`, or a bare name at the top of the file.
@@ -129,6 +133,24 @@ pub(super) const KEYS: &[Key] = keys! { |c, v|
     "healing.hash_check_interval" => c.healing.hash_check_interval, v.duration(TIMER);
     "healing.evacuate_after" => c.healing.evacuate_after, v.optional(|v| v.duration(TIMER));
     "healing.report_interval" => c.healing.report_interval, v.duration(TIMER);
+
+    "backup.enabled" => c.backup.enabled, v.switch();
+    "backup.segment_interval" => c.backup.segment_interval, v.duration(SEGMENT_INTERVAL);
+    "backup.snapshot_interval" => c.backup.snapshot_interval, v.duration(BACKUP_TIMER);
+    "backup.upkeep_interval" => c.backup.upkeep_interval, v.duration(BACKUP_TIMER);
+    "backup.window" => c.backup.window, v.duration(BACKUP_TIMER);
+    "backup.keep_hourly" => c.backup.keep_hourly, v.number(KEPT);
+    "backup.keep_daily" => c.backup.keep_daily, v.number(KEPT);
+    "backup.keep_weekly" => c.backup.keep_weekly, v.number(KEPT);
+    "backup.kms_key" => c.backup.kms_key, v.optional_text(names::key_arn);
+    "backup.copy_bucket" => c.backup.copy_bucket, v.optional_text(names::parse_bucket);
+    "backup.copy_region" => c.backup.copy_region, v.optional_text(names::region);
+    "backup.copy_prefix" => c.backup.copy_prefix, v.text_as(names::parse_prefix);
+    "backup.copy_kms_key" => c.backup.copy_kms_key, v.optional_text(names::key_arn);
+    "backup.proof_interval" => c.backup.proof_interval, v.duration(BACKUP_TIMER);
+    "backup.proof_memory" => c.backup.proof_memory, v.size(16 * MIB..=TIB);
+
+    "recovery.automatic" => c.recovery.automatic, v.switch();
 };
 
 /// The tables' names, each once.
@@ -226,13 +248,15 @@ mod tests {
         let samples =
             ["'x1'", "'/x1'", "'Z1'", "'17s'", "'3GiB'", "4000", "false", "'xfs'", "'dns'", "'io2'", "'3.7.1'"];
         let digest = format!("'{}'", "a".repeat(64));
-        let more = ["'my-bucket'", &digest, "'https://a'", "['--a']", "['a']", "{ a = 'b' }"];
+        let (region, kms) = ("'eu-west-1'", "'arn:aws:kms:eu-west-1:123456789012:key/1'");
+        let more = ["'my-bucket'", &digest, "'https://a'", "['--a']", "['a']", "{ a = 'b' }", "true", region, kms];
         let before = Config { volume: Some(VolumeConfig::default()), ..Config::new("a".parse().unwrap(), "") };
         let shown_before = format!("{before:?}");
         for key in KEYS {
             let mut after = before.clone();
             let mut values = samples.iter().chain(&more).map(|text| toml::de::DeValue::parse(text).unwrap());
-            assert!(values.any(|value| (key.set)(&mut after, Value(value.get_ref())).is_ok()), "{}", key.path);
+            let is_set = values.any(|value| (key.set)(&mut after, Value(value.get_ref())).is_ok() && after != before);
+            assert!(is_set, "{}", key.path);
             let shown = format!("{after:?}");
             let (changed, _) = shown.split(", ").zip(shown_before.split(", ")).find(|(new, old)| new != old).unwrap();
             assert!(changed.contains(&format!("{}:", key.name())), "{} set {changed}", key.path);

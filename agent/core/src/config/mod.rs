@@ -16,7 +16,7 @@ pub use names::{parse_bucket, parse_prefix};
 pub use problem::{ConfigErrors, Problem, printable};
 pub use reader::{FILE_BYTES_MAX, read};
 pub use types::{
-    AddressConfig, AddressKind, Config, DiskConfig, EtcdConfig, Filesystem, HealingConfig, LifecycleConfig,
-    ManagedRecords, Secret, SignalConfig, TlsConfig, VolumeConfig,
+    AddressConfig, AddressKind, BackupConfig, Config, DiskConfig, EtcdConfig, Filesystem, HealingConfig,
+    LifecycleConfig, ManagedRecords, RecoveryConfig, Secret, SignalConfig, TlsConfig, VolumeConfig,
 };
 pub use units::{BadDuration, BadSize, format_duration, format_size, parse_duration, parse_size};

@@ -80,6 +80,30 @@ pub(super) fn identifier(text: &str) -> Name {
     }
 }
 
+/// S3 would look an alias or a bare ID up in the caller's account, and a policy cannot name a key by either.
+pub(super) fn key_arn(text: &str) -> Name {
+    let is_key = matches!(text.split(':').collect::<Vec<_>>()[..], ["arn", _, "kms", home, _, key]
+        if region(home).is_ok() && key.strip_prefix("key/").is_some_and(|id| !id.is_empty()));
+    identifier(text).ok().filter(|_| is_key).ok_or(
+        "write the key's ARN, as in \"arn:aws:kms:REGION:ACCOUNT:key/ID\"; `aws kms describe-key` shows it for an alias",
+    )
+}
+
+pub(super) fn region(text: &str) -> Name {
+    let words: Vec<_> = text.split('-').collect();
+    let is_all = |word: &str, kind: fn(&u8) -> bool| !word.is_empty() && word.as_bytes().iter().all(kind);
+    match &words[..] {
+        [names @ .., number]
+            if (2..=4).contains(&names.len())
+                && names.iter().all(|name| is_all(name, u8::is_ascii_lowercase))
+                && is_all(number, u8::is_ascii_digit) =>
+        {
+            Ok(text.to_owned())
+        }
+        _ => Err("write a region such as \"eu-west-1\""),
+    }
+}
+
 pub(super) fn logical_id(text: &str) -> Name {
     if text.len() <= 255 && text.bytes().all(|byte| byte.is_ascii_alphanumeric()) {
         Ok(text.to_owned())

@@ -41,6 +41,7 @@ pub(super) fn conflicts(config: &Config, given: &BTreeSet<&str>) -> Vec<Conflict
     rules.timers();
     rules.tls();
     rules.cloud_formation();
+    rules.backup_copy();
     rules.conflicts
 }
 
@@ -210,6 +211,27 @@ impl Rules<'_> {
         if !given.is_empty() && !missing.is_empty() {
             let message = format!("{what} also need `{}`", missing.join("`, `"));
             self.refuse(&[given, missing].concat(), message);
+        }
+    }
+
+    fn backup_copy(&mut self) {
+        let Config { backup, bucket, .. } = self.config;
+        let Some(copy) = &backup.copy_bucket else {
+            let settings = [("backup.copy_region", &backup.copy_region), ("backup.copy_kms_key", &backup.copy_kms_key)];
+            let prefix = (!backup.copy_prefix.is_empty()).then_some("backup.copy_prefix");
+            for key in split(&settings).0.into_iter().chain(prefix) {
+                self.refuse(&[key, "backup.copy_bucket"], "has no effect without `backup.copy_bucket`");
+            }
+            return;
+        };
+        if copy == bucket {
+            self.refuse(&["backup.copy_bucket", "bucket"], "the copy needs another bucket than the cluster's own");
+        }
+        let home = backup.copy_kms_key.as_ref().and_then(|arn| arn.split(':').nth(3));
+        if let Some((home, region)) = home.zip(backup.copy_region.as_deref()).filter(|(home, region)| home != region) {
+            let message =
+                format!("the key is in {home} and the bucket in {region}; S3 uses keys of its own region only");
+            self.refuse(&["backup.copy_kms_key", "backup.copy_region"], message);
         }
     }
 

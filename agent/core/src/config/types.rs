@@ -30,6 +30,8 @@ pub struct Config {
     pub signal: SignalConfig,
     pub lifecycle: LifecycleConfig,
     pub healing: HealingConfig,
+    pub backup: BackupConfig,
+    pub recovery: RecoveryConfig,
 }
 
 impl Config {
@@ -47,6 +49,8 @@ impl Config {
             signal: SignalConfig::default(),
             lifecycle: LifecycleConfig::default(),
             healing: HealingConfig::default(),
+            backup: BackupConfig::default(),
+            recovery: RecoveryConfig::default(),
         }
     }
 }
@@ -369,4 +373,54 @@ impl Default for HealingConfig {
             report_interval: Duration::from_secs(5),
         }
     }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct BackupConfig {
+    pub enabled: bool,
+    pub segment_interval: Duration,
+    pub snapshot_interval: Duration,
+    pub upkeep_interval: Duration,
+    pub window: Duration,
+    pub keep_hourly: u32,
+    pub keep_daily: u32,
+    pub keep_weekly: u32,
+    /// A key's ARN.
+    pub kms_key: Option<String>,
+    pub copy_bucket: Option<String>,
+    pub copy_region: Option<String>,
+    /// Empty, or ends with a slash.
+    pub copy_prefix: String,
+    /// A key's ARN.
+    pub copy_kms_key: Option<String>,
+    pub proof_interval: Duration,
+    /// In bytes.
+    pub proof_memory: u64,
+}
+
+impl Default for BackupConfig {
+    fn default() -> Self {
+        Self {
+            enabled: true,
+            segment_interval: Duration::from_secs(2),
+            snapshot_interval: Duration::from_hours(1),
+            upkeep_interval: Duration::from_mins(5),
+            window: Duration::from_hours(DAY_HOURS),
+            keep_hourly: 48,
+            keep_daily: 14,
+            keep_weekly: 8,
+            kms_key: None,
+            copy_bucket: None,
+            copy_region: None,
+            copy_prefix: String::new(),
+            copy_kms_key: None,
+            proof_interval: Duration::from_hours(6),
+            proof_memory: GIB,
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct RecoveryConfig {
+    pub automatic: bool,
 }

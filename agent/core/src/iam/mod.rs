@@ -1,5 +1,6 @@
 //! The IAM policies that `berth iam` prints. docs/iam.md says what each action is for.
 
+mod backups;
 mod node;
 
 use std::collections::BTreeMap;
@@ -79,7 +80,9 @@ impl Scope {
         let forget = forget.when("StringLike", &format!("aws:RequestTag/{}", tag::CLUSTER), [forgotten]);
         // An old version takes `s3:DeleteObjectVersion`, which nobody gets.
         let keep = allow("KeepObjects", &["s3:DeleteObject", "s3:GetObject", "s3:PutObject"], self.objects([ANY]));
-        Policy::of([allow("Observe", &observe, [ANY]), forget, keep, self.list_objects()])
+        let abort = allow("AbortUploads", &["s3:AbortMultipartUpload"], self.objects([ANY]));
+        let always = [allow("Observe", &observe, [ANY]), forget, keep, abort, self.list_objects()];
+        Policy::of(always.into_iter().chain(self.backup_key()))
     }
 
     /// For `berth status` and `berth endpoints`.

@@ -7,7 +7,7 @@ use crate::model::tag;
 /// On an instance's primary interface, where the cluster's own tag would make it look like a berth's address.
 pub const NODE_OF: &str = "berth:node-of";
 /// Not the staged software and templates, which others run.
-const WRITTEN: [&str; 5] = ["clients/*", "failures/*", "pki/*", "record.json", "reports/*"];
+const WRITTEN: [&str; 6] = ["backups/*", "clients/*", "failures/*", "pki/*", "record.json", "reports/*"];
 
 impl Scope {
     /// What an agent with this config needs. `volume_key` is the ARN of the customer-managed key of its volumes.
@@ -33,10 +33,16 @@ impl Scope {
             self.on_own("LeaveAndReplace", &leave),
             allow("ReadObjects", &["s3:GetObject"], self.objects([ANY])),
             allow("WriteObjects", &["s3:PutObject"], self.objects(WRITTEN)),
-            allow("DeleteObjects", &["s3:DeleteObject"], self.objects(["clients/*", "reports/*"])),
+            allow(
+                "DeleteObjects",
+                &["s3:DeleteObject"],
+                self.objects(["backups/*", "clients/*", "imports/*", "reports/*"]),
+            ),
+            allow("AbortUploads", &["s3:AbortMultipartUpload"], self.objects(["backups/*"])),
             self.list_objects(),
         ];
         let optional = [self.create_volumes(), self.move_addresses(), self.keep_records()].into_iter().flatten();
+        let optional = optional.chain(self.backup_key()).chain(self.keep_copy());
         Policy::of(always.into_iter().chain(optional).chain(self.signal()).chain([self.kms(volume_key.unwrap_or(ANY))]))
     }
 

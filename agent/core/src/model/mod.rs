@@ -1,6 +1,7 @@
 //! The design's words as types.
 
 mod address;
+mod backups;
 mod berth;
 mod fault;
 mod ids;
@@ -11,6 +12,7 @@ mod stored;
 mod time;
 
 pub use address::{Address, Host, Link};
+pub use backups::{BackupReport, CopyReport, ProofReport, SnapshotReport, WriterReport};
 pub use berth::{BadBerthName, BadSize, BerthName, Size, tag};
 pub use fault::{Fault, FaultKind};
 pub use ids::{

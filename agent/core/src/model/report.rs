@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{BerthName, ClusterId, InstanceId, MemberId, Stored, VolumeId, Zone};
+use super::{BackupReport, BerthName, ClusterId, InstanceId, MemberId, Stored, VolumeId, Zone};
 use crate::etcd::EtcdVersion;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -39,6 +39,9 @@ pub struct Report {
     pub waiting: Option<Reason>,
     /// Waits that do not: a signal that fails, a repair that is held back.
     pub notices: Vec<Reason>,
+    /// Absent from a release that takes no backups.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub backup: Option<BackupReport>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -87,6 +90,7 @@ impl Report {
             && self.member.as_ref().map(state) == other.member.as_ref().map(state)
             && (&self.peers, &self.trust, self.keys_generation) == (&other.peers, &other.trust, other.keys_generation)
             && (&self.waiting, &self.notices) == (&other.waiting, &other.notices)
+            && self.backup.as_ref().map(BackupReport::state) == other.backup.as_ref().map(BackupReport::state)
     }
 }
 

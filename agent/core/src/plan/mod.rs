@@ -14,7 +14,9 @@ mod member;
 mod operations;
 mod permit;
 mod report;
+mod situation;
 
 pub use blocker::Blocker;
 pub use duty::Lane;
 pub use engine::{Agent, Plan};
+pub use situation::{Serving, Situation};

@@ -85,6 +85,7 @@ pub fn compose(pass: &mut Pass<'_>, mut notices: Vec<Reason>) -> Report {
         certificates_expire: leaves.map(|leaves| leaves.expires),
         waiting,
         notices,
+        backup: None,
     }
 }
 

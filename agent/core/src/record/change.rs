@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use super::{Answer, Ask, Errand};
 use super::{Berth, Fence, Finished, Life, Order, Pause, Record, Request, Turn};
 use crate::model::{BerthName, ClusterId, Host, MemberId, Size, Token, Unknown, VolumeId, Zone};
 
@@ -44,6 +45,9 @@ pub enum Change {
     Fence(Fence),
     File(Request),
     Finish(Finished),
+    Ask(Errand, Ask),
+    /// To the ask with this ID, if it is still the latest.
+    Answer(Errand, Token, Answer),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -123,6 +127,11 @@ impl Record {
             }
             Change::Pause(pause) => next.pause = Some(pause.clone()),
             Change::Resume => next.pause = None,
+            Change::Ask(errand, ask) => {
+                require(self.cluster_id().is_some(), Refusal::NotFounded)?;
+                *next.ask_mut(*errand) = Some(ask.clone());
+            }
+            Change::Answer(errand, id, answer) => next.answer(*errand, id, answer)?,
             Change::FollowSizeTag(size) => {
                 require(self.cluster_id().is_some(), Refusal::NotFounded)?;
                 (next.size, next.size_tag) = (*size, Some(*size));
@@ -189,6 +198,8 @@ impl fmt::Display for Change {
             Self::ReturnTurn(berth) => write!(f, "{berth}'s turn is over"),
             Self::Pause(pause) => write!(f, "paused until {}", pause.until),
             Self::Resume => write!(f, "resumed"),
+            Self::Ask(errand, _) => write!(f, "{errand} is asked for"),
+            Self::Answer(errand, ..) => write!(f, "the ask for {errand} is answered"),
             Self::FollowSizeTag(size) => write!(f, "the size is {size}"),
             Self::Fence(fence) => write!(f, "{}'s holder {} is to be replaced", fence.berth, fence.instance),
             Self::File(request) => write!(f, "{} begins", request.order),

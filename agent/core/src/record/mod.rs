@@ -1,5 +1,6 @@
 //! The one JSON object in the bucket that agents and the CLI agree through.
 
+mod ask;
 mod change;
 mod request;
 mod wiring;
@@ -9,6 +10,7 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+pub use ask::{Answer, Ask, Errand};
 pub use change::{Change, Refusal};
 pub use request::{Finished, Order, Request};
 pub use wiring::Wiring;
@@ -39,6 +41,10 @@ pub struct Record {
     pub last_fence: Option<Fence>,
     pub request: Option<Request>,
     pub last_request: Option<Finished>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub snapshot_ask: Option<Ask>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub proof_ask: Option<Ask>,
     #[serde(flatten)]
     pub unknown: Unknown,
 }
@@ -147,6 +153,8 @@ impl Record {
             last_fence: None,
             request: None,
             last_request: None,
+            snapshot_ask: None,
+            proof_ask: None,
             unknown: Unknown::new(),
         }
     }

@@ -14,7 +14,7 @@ use crate::aws::Pairs;
 use crate::config_file::read_small_file;
 
 /// Keys that the stack must know too, to build resources and policies from. They become its parameters.
-const LIFTED: [(&str, &str); 8] = [
+const LIFTED: [(&str, &str); 13] = [
     ("cluster", CLUSTER),
     ("bucket", BUCKET),
     ("prefix", PREFIX),
@@ -23,6 +23,11 @@ const LIFTED: [(&str, &str); 8] = [
     ("address.hosted_zone_id", HOSTED_ZONE),
     ("address.service_name", SERVICE_NAME),
     ("volume.kms_key", VOLUME_KEY),
+    ("backup.kms_key", "BackupKmsKeyArn"),
+    ("backup.copy_bucket", "BackupCopyBucket"),
+    ("backup.copy_region", "BackupCopyRegion"),
+    ("backup.copy_prefix", "BackupCopyPrefix"),
+    ("backup.copy_kms_key", "BackupCopyKmsKeyArn"),
 ];
 /// What the templates' security groups open.
 const OPEN_PORTS: RangeInclusive<u16> = 2379..=2381;

@@ -11,10 +11,11 @@ use super::pass::{Halt, Pass};
 use super::random::Random;
 use super::timers::Timers;
 use crate::config::Config;
-use crate::model::{ClaimPhase, Fault, Moment, NoteChange, Notes, Now, Report, VolumeId};
+use crate::model::{BackupReport, ClaimPhase, Fault, Moment, NoteChange, Notes, Now, Report, VolumeId};
 use crate::observe::{Focus, Inventory, Me, Observable, Observations, Reading, Source};
 use crate::plan::duty::Duty;
 use crate::plan::report::{self, Reporter};
+use crate::plan::situation::{self, Situation};
 use crate::plan::{Blocker, Lane, facts, holding};
 use crate::step::{CloudStep, Outcome, Step};
 
@@ -65,6 +66,7 @@ pub struct Agent {
     duties: [DutyState; Duty::COUNT],
     lanes: [Option<InFlight>; Lane::COUNT],
     reporter: Reporter,
+    backup: Option<BackupReport>,
     started: Option<Moment>,
     wake_at: Moment,
 }
@@ -84,6 +86,7 @@ impl Agent {
             duties: std::array::from_fn(|_| DutyState::default()),
             lanes: Default::default(),
             reporter: Reporter::default(),
+            backup: None,
             started: None,
             wake_at: Moment::NEVER,
         }
@@ -157,6 +160,15 @@ impl Agent {
     pub fn host_is_shutting_down(&mut self) {
         self.memory.shutting_down = true;
         self.looks.nudge(Source::Notices);
+    }
+
+    /// For the next report.
+    pub fn hear_of_backups(&mut self, backup: BackupReport) {
+        self.backup = Some(backup);
+    }
+
+    pub fn situation(&mut self, now: Now) -> Situation {
+        self.with_pass(None, now, situation::of)
     }
 
     pub fn focus(&self) -> &Focus {
@@ -283,6 +295,7 @@ impl Agent {
         let others = self.all_waits().filter(|(duty, _)| Some(*duty) != main);
         let notices = others.map(|(_, wait)| wait.reason()).collect();
         let report = self.with_pass(None, now, |pass| report::compose(pass, notices));
+        let report = Report { backup: self.backup.clone(), ..report };
         self.reporter.offer(report, now.steady, self.config.healing.report_interval, &mut self.wake_at)
     }
 }
