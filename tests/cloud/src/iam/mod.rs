@@ -39,6 +39,12 @@ impl Access {
         Self { service, action: format!("{service}:{action}"), resource: None, keys: BTreeMap::new() }
     }
 
+    /// To a KMS key, which `service` uses in the caller's name. KMS Developer Guide, "kms:ViaService".
+    pub fn to_key(service: Service, region: &str, action: &str, key: &str) -> Self {
+        let access = Self { action: format!("kms:{action}"), ..Self::new(service, action, key) };
+        access.with("kms:ViaService", [format!("{service}.{region}.amazonaws.com")])
+    }
+
     #[must_use]
     pub fn with(mut self, key: &str, values: impl IntoIterator<Item = impl ToString>) -> Self {
         self.keys.entry(key.to_lowercase()).or_default().extend(values.into_iter().map(|value| value.to_string()));

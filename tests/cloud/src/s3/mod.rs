@@ -50,6 +50,8 @@ pub enum Condition {
 pub struct Bucket {
     pub created: Time,
     pub versioned: bool,
+    /// Set for a bucket that is not in the cloud's own region.
+    pub region: Option<String>,
     /// A key whose latest version is a delete marker is not here.
     current: BTreeMap<String, Arc<Object>>,
     /// Versions that were overwritten or deleted, oldest first.
@@ -70,6 +72,16 @@ impl Object {
 }
 
 impl Bucket {
+    /// The keys of the multipart uploads that were neither completed nor aborted.
+    pub fn open_uploads(&self) -> Vec<String> {
+        self.uploads.values().map(|upload| upload.key.clone()).collect()
+    }
+
+    /// The headers that an open upload's object will have.
+    pub fn upload_headers(&self, id: &str) -> Option<&[(String, String)]> {
+        self.uploads.get(id).map(|upload| upload.headers.as_slice())
+    }
+
     fn retire(&mut self, old: Option<Arc<Object>>) {
         if let Some(old) = old.filter(|old| self.versioned || old.version.is_some()) {
             self.noncurrent.entry(old.key.clone()).or_default().push(old);
@@ -124,6 +136,20 @@ impl Cloud {
             return Err(ApiError::new("BucketAlreadyOwnedByYou", format!("You already own {name}.")).with_status(409));
         }
         self.s3.buckets.insert(name.into(), Bucket { created: self.now, ..Bucket::default() });
+        Ok(())
+    }
+
+    pub fn create_bucket_in(&mut self, name: &str, region: &str) -> ApiResult<()> {
+        self.create_bucket(name)?;
+        self.bucket_mut(name).map(|bucket| bucket.region = Some(region.into()))
+    }
+
+    /// S3 User Guide, "Request routing": another region's endpoint answers 301.
+    pub fn check_bucket_region(&self, name: &str, region: &str) -> ApiResult<()> {
+        if self.bucket(name).is_ok_and(|bucket| bucket.region.as_deref().unwrap_or(self.region()) != region) {
+            let message = "The bucket you are attempting to access must be addressed using the specified endpoint.";
+            return Err(ApiError::new("PermanentRedirect", message).with_status(301));
+        }
         Ok(())
     }
 

@@ -11,9 +11,9 @@ const MOST_PARTS: u32 = 10_000;
 
 #[derive(Debug)]
 pub(super) struct Upload {
-    key: String,
+    pub(super) key: String,
     started: Time,
-    headers: Vec<(String, String)>,
+    pub(super) headers: Vec<(String, String)>,
     algorithm: Option<ChecksumAlgorithm>,
     parts: BTreeMap<u32, Part>,
 }

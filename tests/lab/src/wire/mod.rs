@@ -57,6 +57,7 @@ pub fn api(cloud: &mut Cloud, source: &Caller, request: &Request) -> Reply {
 /// IAM User Guide, "Authentication methods": `Credential=KEY/DATE/REGION/SERVICE/aws4_request`.
 struct Credential<'a> {
     access_key: &'a str,
+    region: &'a str,
     service: &'a str,
 }
 
@@ -64,7 +65,7 @@ impl<'a> Credential<'a> {
     fn of(request: &'a Request) -> Option<Self> {
         let (_, scope) = header_of(request, "authorization")?.split_once("Credential=")?;
         let mut fields = scope.split('/');
-        Some(Self { access_key: fields.next()?, service: fields.nth(2)? })
+        Some(Self { access_key: fields.next()?, region: fields.nth(1)?, service: fields.next()? })
     }
 }
 

@@ -21,7 +21,7 @@ fn conditions_travel_in_headers() {
         ("PUT", ("if-none-match", "*"), 412),
         ("PUT", ("if-none-match", &etag), 501),
         ("PUT", ("if-match", "\"other\""), 412),
-        ("PUT", ("x-amz-copy-source", "bucket/other"), 501),
+        ("PUT", ("x-amz-write-offset-bytes", "0"), 501),
         ("GET", ("if-none-match", &etag), 304),
         ("GET", ("if-match", "\"other\""), 412),
         ("DELETE", ("if-match", &etag), 204),

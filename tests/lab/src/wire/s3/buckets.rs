@@ -19,7 +19,10 @@ pub(super) fn list(cloud: &mut Cloud, _: &Call) -> ApiResult<Response> {
 }
 
 pub(super) fn create(cloud: &mut Cloud, call: &Call) -> ApiResult<Response> {
-    cloud.create_bucket(&call.bucket)?;
+    match call.document().ok().as_ref().and_then(|root| root.text_of("LocationConstraint")) {
+        Some(region) => cloud.create_bucket_in(&call.bucket, region)?,
+        None => cloud.create_bucket(&call.bucket)?,
+    }
     let mut response = respond(200, "");
     set_header(&mut response, "location", format!("/{}", call.bucket));
     Ok(response)
@@ -28,7 +31,7 @@ pub(super) fn create(cloud: &mut Cloud, call: &Call) -> ApiResult<Response> {
 pub(super) fn head(cloud: &mut Cloud, call: &Call) -> ApiResult<Response> {
     cloud.bucket(&call.bucket)?;
     let mut response = respond(200, "");
-    set_header(&mut response, "x-amz-bucket-region", cloud.region());
+    set_header(&mut response, "x-amz-bucket-region", call.region());
     Ok(response)
 }
 
@@ -38,8 +41,8 @@ pub(super) fn delete(cloud: &mut Cloud, call: &Call) -> ApiResult<Response> {
 
 /// The oldest region is spelled as nothing.
 pub(super) fn location(cloud: &mut Cloud, call: &Call) -> ApiResult<Response> {
-    cloud.bucket(&call.bucket)?;
-    let region = if cloud.region() == "us-east-1" { "" } else { cloud.region() };
+    let region = cloud.bucket(&call.bucket)?.region.as_deref().unwrap_or(cloud.region());
+    let region = if region == "us-east-1" { "" } else { region };
     Ok(document("LocationConstraint", |xml| xml.content(region)))
 }
 

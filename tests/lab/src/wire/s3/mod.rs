@@ -1,6 +1,7 @@
 //! S3's REST protocol with path-style addresses, and the names of the S3 API Reference.
 
 mod buckets;
+mod copy;
 mod multipart;
 mod objects;
 mod payload;
@@ -11,11 +12,10 @@ use percent_encoding::percent_decode_str;
 
 use super::params::Params;
 use super::xml::{Node, Xml};
-use super::{REQUEST_ID, Reply, Request, Response, header_of, set_header};
+use super::{Credential, REQUEST_ID, Reply, Request, Response, header_of, set_header};
 
 /// Headers that change what a call means, in ways that the model does not know.
-const UNKNOWN_HEADERS: [&str; 6] = [
-    "x-amz-copy-source",
+const UNKNOWN_HEADERS: [&str; 5] = [
     "x-amz-write-offset-bytes",
     "x-amz-object-lock-mode",
     "x-amz-server-side-encryption-customer-key",
@@ -48,6 +48,11 @@ impl<'a> Call<'a> {
         header_of(self.request, name)
     }
 
+    /// The lab has one endpoint, so only the signature tells which region's the caller meant.
+    fn region(&self) -> &'a str {
+        Credential::of(self.request).map_or("", |credential| credential.region)
+    }
+
     fn has(&self, parameter: &str) -> bool {
         self.query.get(parameter).is_some()
     }
@@ -58,7 +63,7 @@ impl<'a> Call<'a> {
 
     /// The action's name, its handler, and the query parameters that it takes.
     fn route(&self) -> (&'static str, Handler, &'static [&'static str]) {
-        let method = self.request.method().as_str();
+        let (method, is_copy) = (self.request.method().as_str(), self.header(copy::SOURCE).is_some());
         match (self.bucket.is_empty(), self.key.is_empty(), method) {
             (true, _, "GET") => ("ListBuckets", buckets::list, &[]),
             (_, true, "GET") if self.has("list-type") => ("ListObjectsV2", buckets::list_objects, &buckets::LISTING),
@@ -75,6 +80,10 @@ impl<'a> Call<'a> {
             (_, false, "POST") if self.has("uploadId") => {
                 ("CompleteMultipartUpload", multipart::complete, &["uploadId"])
             }
+            (_, false, "PUT") if is_copy && self.has("uploadId") => {
+                ("UploadPartCopy", copy::part, &["uploadId", "partNumber"])
+            }
+            (_, false, "PUT") if is_copy => ("CopyObject", copy::object, &[]),
             (_, false, "PUT") if self.has("uploadId") => ("UploadPart", multipart::upload, &["uploadId", "partNumber"]),
             (_, false, "DELETE") if self.has("uploadId") => ("AbortMultipartUpload", multipart::abort, &["uploadId"]),
             (_, false, "PUT") => ("PutObject", objects::put, &[]),
@@ -90,6 +99,10 @@ pub(super) fn serve(cloud: &mut Cloud, caller: &Caller, request: &Request) -> Re
     let call = Call::new(request);
     let (action, handler, parameters) = call.route();
     let outcome = cloud.call(caller, Service::S3, action, |cloud| {
+        // Every region answers these.
+        if !matches!(action, "CreateBucket" | "GetBucketLocation") {
+            cloud.check_bucket_region(&call.bucket, call.region())?;
+        }
         cloud.authorize(caller, &permissions::needed(cloud, &call, action))?;
         call.query.only(parameters).map_err(|error| error.with_status(501))?;
         match UNKNOWN_HEADERS.into_iter().find(|name| call.header(name).is_some()) {
