@@ -7,6 +7,7 @@ pub mod iam;
 pub mod model;
 pub mod observe;
 pub mod plan;
+pub mod prospects;
 pub mod record;
 pub mod software;
 pub mod status;

@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use berth::host::{Machine, Owner, Paths};
 use berth_core::config::{Config, Filesystem};
-use berth_core::model::{DeviceName, Epoch, Stamp, Stored, VolumeId};
+use berth_core::model::{DeviceName, Epoch, Stamp, VolumeId};
 use berth_core::observe::{Content, Disk, Mounted};
 use berth_core::step::{Done, HostStep};
 use nix::mount::{MntFlags, MsFlags};
@@ -215,7 +215,8 @@ impl Volume {
 
     pub fn stamp(&self, epoch: u64) -> Arc<Stamp> {
         Arc::new(Stamp {
-            format: Stamp::FORMAT,
+            format: Stamp::UNSEALED_FORMAT,
+            seal: None,
             cluster: "prod".parse().unwrap(),
             identity: "identity".into(),
             epoch: Epoch { number: epoch, token: "token".into() },

@@ -6,7 +6,9 @@ mod berth;
 mod fault;
 mod ids;
 mod notes;
+mod reach;
 mod report;
+mod staged;
 mod stamp;
 mod stored;
 mod time;
@@ -20,7 +22,9 @@ pub use ids::{
     InterfaceId, MemberId, SubnetId, Token, VolumeId, Zone,
 };
 pub use notes::{Claim, ClaimPhase, NoteChange, Notes, SignalForm, Verdict};
+pub use reach::{BackupPoint, DataSurvey, LogEnd, Reach, Survey, VolumeReport};
 pub use report::{MemberReport, PeerReport, Reason, Report, Role};
-pub use stamp::{Epoch, Stamp};
+pub use staged::{DataSource, Staged, Staging};
+pub use stamp::{Epoch, Seal, Stamp};
 pub use stored::{BadDocument, Stored, Unknown};
 pub use time::{Moment, Now};

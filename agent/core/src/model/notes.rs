@@ -28,6 +28,9 @@ pub struct Claim {
     pub device: DeviceName,
     pub address: Address,
     pub phase: ClaimPhase,
+    /// The volume was tagged so, and no record has been seen since. Its member must not start.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub superseded: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

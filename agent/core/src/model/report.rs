@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{BackupReport, BerthName, ClusterId, InstanceId, MemberId, Stored, VolumeId, Zone};
+use super::{BackupReport, BerthName, ClusterId, InstanceId, MemberId, Stored, VolumeId, VolumeReport, Zone};
 use crate::etcd::EtcdVersion;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -22,6 +22,11 @@ pub struct Report {
     /// The member whose data is on that volume, whether or not it runs.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub stamped: Option<MemberId>,
+    /// Absent while the volume is not mounted, or is failing.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub free_bytes: Option<u64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub data: Option<VolumeReport>,
     /// The berths that it would claim if they came free. A leaver waits for this.
     pub wants: Vec<BerthName>,
     /// The instance is on its way out.
@@ -89,6 +94,7 @@ impl Report {
             == (other.berth, &other.volume, other.stamped, &other.wants, other.leaving)
             && self.member.as_ref().map(state) == other.member.as_ref().map(state)
             && (&self.peers, &self.trust, self.keys_generation) == (&other.peers, &other.trust, other.keys_generation)
+            && (&self.data, self.free_bytes.is_some()) == (&other.data, other.free_bytes.is_some())
             && (&self.waiting, &self.notices) == (&other.waiting, &other.notices)
             && self.backup.as_ref().map(BackupReport::state) == other.backup.as_ref().map(BackupReport::state)
     }

@@ -26,11 +26,30 @@ pub struct Stamp {
     pub member: Option<MemberId>,
     /// The etcd that the data was last run with.
     pub etcd: Option<EtcdVersion>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub seal: Option<Seal>,
     #[serde(flatten)]
     pub unknown: Unknown,
 }
 
+/// A promise to a recovery that the member will not start again while that request runs.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Seal {
+    pub request: Token,
+    /// Of the record that asked for it. Only a later one can lift it.
+    pub serial: u64,
+}
+
+impl Stamp {
+    /// A sealed stamp has a later format, so that a release that knows no seals starts nothing from it.
+    pub const UNSEALED_FORMAT: u32 = 1;
+
+    pub fn with_seal(&self, seal: Option<Seal>) -> Self {
+        Self { format: if seal.is_some() { Self::FORMAT } else { Self::UNSEALED_FORMAT }, seal, ..self.clone() }
+    }
+}
+
 impl Stored for Stamp {
     const WHAT: &'static str = "stamp";
-    const FORMAT: u32 = 1;
+    const FORMAT: u32 = 2;
 }

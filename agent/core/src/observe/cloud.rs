@@ -108,14 +108,21 @@ pub enum Usage {
     Formatting,
     Used,
     Retired,
+    /// A recovery has counted its member out. Until the record says otherwise, that must not start.
+    Superseded,
 }
 
 impl Usage {
+    pub fn has_held_data(self) -> bool {
+        self != Self::Formatting
+    }
+
     /// A value that this release does not know counts as `used`, which protects the data.
     pub fn from_tag(value: &str) -> Self {
         match value {
             "formatting" => Self::Formatting,
             "retired" => Self::Retired,
+            "superseded" => Self::Superseded,
             _ => Self::Used,
         }
     }
@@ -127,6 +134,7 @@ impl fmt::Display for Usage {
             Self::Formatting => "formatting",
             Self::Used => "used",
             Self::Retired => "retired",
+            Self::Superseded => "superseded",
         })
     }
 }

@@ -6,6 +6,7 @@ mod disk;
 mod etcd;
 mod host;
 mod keys;
+mod recovery;
 
 pub use bucket::{BucketKeys, BucketRecord, Reports};
 pub use cloud::{
@@ -17,8 +18,9 @@ pub use disk::{Content, Data, Disk, DiskHealth, Mounted, StampFile};
 pub use etcd::{Member, MemberStatus, PeerAddresses, Peers, Probe};
 pub use host::{Exit, HostEtcd, LinkState, Resolution, Running, Unit};
 pub use keys::{KeyFacts, Leaves, Rotation, Tls};
+pub use recovery::{Backups, NewestBackup, StagedData};
 
-use crate::model::{DeviceName, Fault, Host, Link, Moment, VolumeId};
+use crate::model::{DeviceName, Fault, Host, Link, Moment, Survey, VolumeId};
 
 /// What the observers are to look at. When a part of it changes, what was seen through that part is void.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -128,4 +130,7 @@ sources! {
     Local: local, Probe, "the local member";
     Peers: peers, Peers, "the other members";
     PeerAddresses: peer_addresses, PeerAddresses, "the members' addresses in DNS";
+    Backups: backups, Backups, "the backups";
+    Survey: survey, Survey, "how far the volume's data goes";
+    Staged: staged, StagedData, "the data staged for a new epoch";
 }

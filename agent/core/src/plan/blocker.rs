@@ -13,9 +13,6 @@ use crate::model::{
 use crate::observe::Source;
 use crate::record::Wiring;
 
-/// What a volume holds that may be our own interrupted mkfs, if EC2 is late in showing its tag.
-pub(super) const REMAINS: &str = "the remains of a filesystem";
-
 macro_rules! blockers {
     ($($code:literal $variant:ident $({ $($field:ident: $type:ty),* })? => $message:literal;)*) => {
         /// A message gives the cause and, where a person must act, the way out. It holds no running time or count, so
@@ -72,6 +69,8 @@ blockers! {
 
     "foreign_volume" ForeignVolume { volume: VolumeId, holds: String }
         => "{volume} holds {holds}, and is left untouched; remove its tags berth:name and berth:state, and supply an empty volume";
+    "foreign_volume" Remains { volume: VolumeId }
+        => "{volume} holds the remains of a filesystem, and is left untouched; remove its tags berth:name and berth:state, and supply an empty volume";
     "damaged_volume" DamagedVolume { berth: BerthName, volume: VolumeId, cause: String }
         => "{volume} cannot be mounted ({cause}), and is left untouched; repair it, supply a new volume, or run `berth member replace {berth} --reformat`";
     "bad_document" BadDocument { cause: BadDocument } => "{cause}";
@@ -96,14 +95,14 @@ blockers! {
     "keys_differ" KeysDiffer => "the CAs in the bucket are not those that this member uses; delete them there, and they are put back";
     "keys_spreading" KeysSpreading { member: String } => "{member} has not taken up the current CAs yet";
     "record_missing" RecordMissing { evidence: String }
-        => "the bucket has no record, but {evidence}, so no new cluster is founded; a member with quorum rebuilds the record, or `berth forget` frees the name";
+        => "the bucket has no record, but {evidence}, so no new cluster is founded; a member with quorum rebuilds the record, `berth recover` brings the cluster back without one, and `berth forget` frees the name";
     "record_outdated" RecordOutdated { evidence: String }
         => "the record says that the cluster is still being founded, but {evidence}, so no new cluster is founded; delete record.json, and a member with quorum rebuilds it";
     "wiring_differs" WiringDiffers { cluster: Wiring, config: Wiring }
         => "the cluster was founded with {cluster}, which cannot change, but the config has {config}; put the config back";
     "founding" Founding { berth: BerthName } => "{berth} is founding the cluster";
     "no_quorum" NoQuorum { silent: String }
-        => "the cluster has no quorum that this instance can reach ({silent}); nothing is changed until enough members are back, and only if every volume is gone for good, `berth forget` frees the name";
+        => "the cluster has no quorum that this instance can reach ({silent}); nothing is changed until enough members are back, and if they are gone for good, `berth recover --dry-run` shows what is left";
     "old_member_alive" OldMemberAlive { berth: BerthName, member: MemberId }
         => "{berth}'s old member {member} may still be serving; waiting for it to stop";
     "sole_member" SoleMember { berth: BerthName }
@@ -118,6 +117,20 @@ blockers! {
     "etcd_rejects" EtcdRejects { cause: String } => "the local etcd rejects the agent: {cause}";
     "damaged_data" DamagedData { cause: String }
         => "this member's data is damaged ({cause}); it is left as it is until the other members have quorum, and then rebuilt";
+
+    "sealed" Sealed
+        => "this member is sealed for a restore or a recovery; it starts again if that fails, and if none is running, `berth recover` goes on from here";
+    "superseded" Superseded { volume: VolumeId }
+        => "a recovery has tagged {volume} as superseded, so its member starts only once the record has been read";
+    "recovering" Recovering => "a restore or a recovery is under way";
+    "staging" Staging { volume: VolumeId } => "the new epoch's first member is being prepared on {volume}";
+    "volume_unread" VolumeUnread { berth: BerthName, volume: VolumeId }
+        => "{berth}'s volume {volume} may hold the latest data, and no holder has read it; `berth recover --give-up {berth}` does without it";
+    "unsealed" Unsealed { berth: BerthName, volume: VolumeId, next: String }
+        => "{berth}'s member could still start from {volume}, so the new epoch waits; {next}";
+    "last_backup" LastBackup { berth: BerthName } => "{berth} is taking the old epoch's last backup";
+    "recovery_held_back" RecoveryHeldBack { why: String }
+        => "the cluster would recover by itself, but {why}; see `berth recover --dry-run`";
 
     "paused" Paused { until: Timestamp } => "automatic changes are paused until {until}; `berth resume` ends the pause";
     "unknown_operation" UnknownOperation => "the record holds an operation of a later release";
@@ -142,7 +155,8 @@ impl Blocker {
     /// gets longer, because AWS shows changes to those late.
     pub(super) fn fatal_after(&self) -> Option<Duration> {
         let seconds = match self {
-            Self::ForeignVolume { holds, .. } if holds == REMAINS => 30,
+            // They may be of our own interrupted mkfs, whose tag EC2 is late in showing.
+            Self::Remains { .. } => 30,
             Self::ForeignVolume { .. }
             | Self::BadDocument { .. }
             | Self::WiringDiffers { .. }

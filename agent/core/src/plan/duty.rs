@@ -14,10 +14,11 @@ pub enum Lane {
     Cluster,
     Upkeep,
     Signal,
+    Recovery,
 }
 
 impl Lane {
-    pub(super) const COUNT: usize = 5;
+    pub(super) const COUNT: usize = 6;
 }
 
 impl fmt::Display for Lane {
@@ -28,6 +29,7 @@ impl fmt::Display for Lane {
             Self::Cluster => "cluster",
             Self::Upkeep => "upkeep",
             Self::Signal => "signal",
+            Self::Recovery => "recovery",
         })
     }
 }
@@ -85,6 +87,9 @@ duties! {
 
     Hook in Signal: holding::tend_hook;
     Signal in Signal: member::signal;
+
+    Recover in Recovery: operations::recover;
+    RecoverUnasked in Recovery: operations::recover_unasked;
 }
 
 impl Duty {

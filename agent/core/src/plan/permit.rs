@@ -86,6 +86,7 @@ fn hold_back<T>(pass: &mut Pass<'_>, why: String) -> Flow<T> {
 pub fn allows_disruption(pass: &Pass<'_>, record: &Record) -> Flow {
     facts::unpaused(pass, record)?;
     match record.request.as_ref().map(|request| &request.order) {
+        Some(Order::Recover(_)) => wait(Blocker::Recovering),
         Some(Order::Other(_)) => wait(Blocker::UnknownOperation),
         _ => Ok(()),
     }

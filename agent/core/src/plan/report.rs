@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::engine::Pass;
-use super::{facts, holding};
+use super::{facts, holding, operations};
 use crate::model::{ClaimPhase, MemberReport, Moment, PeerReport, Reason, Report, Role, Stored};
 use crate::observe::{MemberStatus, Peers, Probe, Running, Tls, Unit};
 
@@ -76,6 +76,8 @@ pub fn compose(pass: &mut Pass<'_>, mut notices: Vec<Reason>) -> Report {
         berth: claim.map(|claim| claim.berth),
         volume: claim.map(|claim| claim.volume.clone()),
         stamped: facts::last_stamp(pass).filter(|stamp| stamp.cluster == pass.config.cluster).and_then(|it| it.member),
+        free_bytes: facts::free_bytes(pass),
+        data: operations::volume_report(pass),
         wants: holding::wanted_berths(pass),
         leaving: pass.memory.is_leaving() || pass.memory.shutting_down,
         member,

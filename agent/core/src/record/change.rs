@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::{Answer, Ask, Errand};
+use super::{Advance, Answer, Ask, Errand};
 use super::{Berth, Fence, Finished, Life, Order, Pause, Record, Request, Turn};
 use crate::model::{BerthName, ClusterId, Host, MemberId, Size, Token, Unknown, VolumeId, Zone};
 
@@ -45,6 +45,11 @@ pub enum Change {
     Fence(Fence),
     File(Request),
     Finish(Finished),
+    /// Take the recovery that has this ID a step on.
+    Recovery {
+        id: Token,
+        advance: Advance,
+    },
     Ask(Errand, Ask),
     /// To the ask with this ID, if it is still the latest.
     Answer(Errand, Token, Answer),
@@ -100,6 +105,7 @@ impl Record {
                 let entry = next.berths.entry(*berth).or_insert_with(|| Berth {
                     volume: None,
                     member: None,
+                    former_member: None,
                     zone: zone.clone(),
                     host: host.clone(),
                     endpoint: endpoint.clone(),
@@ -112,6 +118,7 @@ impl Record {
                     entry.retired = false;
                 }
                 (entry.volume, entry.member) = (Some(volume.clone()), *member);
+                entry.former_member = entry.former_member.filter(|_| member.is_none());
                 (entry.zone, entry.host, entry.endpoint) = (zone.clone(), host.clone(), endpoint.clone());
             }
             Change::RetireVolume { berth, volume } => next.current(*berth, volume)?.retire_volume(),
@@ -147,7 +154,10 @@ impl Record {
             Change::File(request) => {
                 require(self.cluster_id().is_some(), Refusal::NotFounded)?;
                 if let Some(running) = &self.request {
-                    return Err(Refusal::Busy(running.order.to_string()));
+                    // What lost quorum has stalled must not stand in the way of its cure.
+                    require(request.order.displaces(&running.order), Refusal::Busy(running.order.to_string()))?;
+                    let failure = Some(format!("{} took its place", request.order));
+                    next.last_request = Some(Finished { id: running.id.clone(), failure });
                 }
                 if let Order::Retire { berth } = request.order {
                     require(self.wanted_berths().any(|other| other != berth), Refusal::LastBerth(berth))?;
@@ -160,7 +170,11 @@ impl Record {
             Change::Finish(finished) => {
                 require(next.request.take().is_some_and(|request| request.id == finished.id), Refusal::NotRunning)?;
                 next.last_request = Some(finished.clone());
+                if self.recovery().is_some() {
+                    next.failed_recovery = Some(finished.clone());
+                }
             }
+            Change::Recovery { id, advance } => return self.advanced(id, advance),
         }
         Ok(next)
     }
@@ -173,7 +187,7 @@ impl Record {
 
 impl Berth {
     fn retire_volume(&mut self) {
-        self.member = None;
+        (self.member, self.former_member) = (None, None);
         self.former_volumes.extend(self.volume.take());
         let excess = self.former_volumes.len().saturating_sub(FORMER_VOLUMES_KEPT);
         self.former_volumes.drain(..excess);
@@ -202,6 +216,7 @@ impl fmt::Display for Change {
             Self::Answer(errand, ..) => write!(f, "the ask for {errand} is answered"),
             Self::FollowSizeTag(size) => write!(f, "the size is {size}"),
             Self::Fence(fence) => write!(f, "{}'s holder {} is to be replaced", fence.berth, fence.instance),
+            Self::Recovery { advance, .. } => advance.fmt(f),
             Self::File(request) => write!(f, "{} begins", request.order),
             Self::Finish(Finished { failure: None, .. }) => write!(f, "the request is done"),
             Self::Finish(Finished { failure: Some(why), .. }) => write!(f, "the request failed: {why}"),

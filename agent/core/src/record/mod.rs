@@ -2,6 +2,7 @@
 
 mod ask;
 mod change;
+mod recovery;
 mod request;
 mod wiring;
 
@@ -12,6 +13,7 @@ use serde::{Deserialize, Serialize};
 
 pub use ask::{Answer, Ask, Errand};
 pub use change::{Change, Refusal};
+pub use recovery::{Advance, Goal, LastBackup, Origin, Phase, Recovery};
 pub use request::{Finished, Order, Request};
 pub use wiring::Wiring;
 
@@ -41,6 +43,11 @@ pub struct Record {
     pub last_fence: Option<Fence>,
     pub request: Option<Request>,
     pub last_request: Option<Finished>,
+    /// The last restore or recovery of this epoch, which stopped short.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub failed_recovery: Option<Finished>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub origin: Option<Origin>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub snapshot_ask: Option<Ask>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -67,6 +74,9 @@ pub struct Berth {
     /// The current volume. Only its holder may join as this berth.
     pub volume: Option<VolumeId>,
     pub member: Option<MemberId>,
+    /// The member of an earlier epoch whose data is on the volume, until the berth has joined this one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub former_member: Option<MemberId>,
     pub zone: Zone,
     pub host: Host,
     /// The client URL.
@@ -153,6 +163,8 @@ impl Record {
             last_fence: None,
             request: None,
             last_request: None,
+            failed_recovery: None,
+            origin: None,
             snapshot_ask: None,
             proof_ask: None,
             unknown: Unknown::new(),

@@ -3,6 +3,7 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::Recovery;
 use crate::model::{BerthName, InstanceId, MemberId, SubnetId, Token, Unknown, VolumeId, Zone};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -36,6 +37,8 @@ pub enum Order {
     RotateCa { from: u64 },
     /// Stop trusting the CAs that no longer issue.
     DropOldCa { from: u64 },
+    /// Open a new epoch: a restore, or a recovery from lost quorum.
+    Recover(Recovery),
     /// An order of a later release. It is kept as it is, and nothing is disrupted while it stands.
     #[serde(untagged)]
     Other(serde_json::Value),
@@ -48,6 +51,12 @@ pub struct Finished {
     pub failure: Option<String>,
 }
 
+impl Order {
+    pub fn displaces(&self, running: &Self) -> bool {
+        matches!(self, Self::Recover(_)) && !matches!(running, Self::Recover(_) | Self::Other(_))
+    }
+}
+
 impl std::fmt::Display for Order {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self {
@@ -57,6 +66,7 @@ impl std::fmt::Display for Order {
             Self::Move { berth, zone, .. } => write!(f, "the move of {berth} to {zone}"),
             Self::RotateCa { .. } => write!(f, "a rotation of the CAs"),
             Self::DropOldCa { .. } => write!(f, "the dropping of the old CAs"),
+            Self::Recover(recovery) => recovery.goal.fmt(f),
             Self::Other(_) => write!(f, "an operation that this release does not know"),
         }
     }

@@ -78,7 +78,8 @@ impl Voters {
         Some(match self.failures_tolerated() {
             None if self.0.is_empty() || !self.are_too_few() => return None,
             None => format!(
-                "Writes resume by themselves once {} of the {} voters are back on their volumes.",
+                "Writes resume by themselves once {} of the {} voters are back on their volumes. If those are gone for \
+                 good, see `berth recover --dry-run`.",
                 self.needed(),
                 self.count()
             ),

@@ -9,8 +9,9 @@ use std::sync::Arc;
 use crate::config::Filesystem;
 use crate::etcd::EtcdVersion;
 use crate::model::{
-    AllocationId, AssociationId, AttachmentId, BerthName, DeviceName, Etag, Fault, GroupName, Host, InstanceId,
-    InterfaceId, Link, MemberId, NoteChange, SignalForm, Stamp, SubnetId, Token, Verdict, VolumeId, Zone,
+    AllocationId, AssociationId, AttachmentId, BerthName, ClusterId, DeviceName, Epoch, Etag, Fault, GroupName, Host,
+    Identity, InstanceId, InterfaceId, Link, MemberId, NoteChange, SignalForm, Size, Staging, Stamp, SubnetId, Token,
+    Verdict, VolumeId, Zone,
 };
 use crate::observe::{KeyFacts, Running, Usage};
 use crate::record::{Change, Record};
@@ -24,6 +25,7 @@ pub enum Step {
     Keys(KeyStep),
     Host(HostStep),
     Etcd(EtcdStep),
+    Recovery(RecoveryStep),
 }
 
 /// One AWS call each, made once: the planner does the retrying, and must know whether a call may have had its effect.
@@ -111,6 +113,7 @@ pub enum CloudStep {
 }
 
 #[derive(Clone, Debug, PartialEq)]
+#[allow(clippy::large_enum_variant, reason = "steps are few, and boxed where they travel")]
 pub enum BucketStep {
     /// Only if the bucket has no record. `FaultKind::Conflict` otherwise, as for `ChangeRecord`.
     CreateRecord {
@@ -243,6 +246,27 @@ pub enum EtcdStep {
     },
 }
 
+/// Work on the volume that may take as long as the data is large. It is given up when the volume is unmounted.
+/// `Done::Damaged` says why it cannot be done at all, and a fault that it may be tried again.
+#[derive(Clone, Debug, PartialEq)]
+pub enum RecoveryStep {
+    /// Make a data directory beside the member's, in place of any staged before, and have etcd open it.
+    Stage(Box<Staging>),
+    /// Upload the stopped member's data, with all of its log, as a full snapshot of this epoch.
+    BackUpVolume {
+        request: Token,
+        identity: Identity,
+        epoch: Epoch,
+        cluster_id: ClusterId,
+        size: Size,
+        term: u64,
+        etcd: EtcdVersion,
+    },
+    /// Set the member's data aside, put the staged data in its place, and write this stamp. A repeat finishes that.
+    Install(Arc<Stamp>),
+    Discard,
+}
+
 pub type Outcome = Result<Done, Fault>;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -273,4 +297,12 @@ macro_rules! steps_from {
     )*};
 }
 
-steps_from!(Note(NoteChange), Cloud(CloudStep), Bucket(BucketStep), Keys(KeyStep), Host(HostStep), Etcd(EtcdStep));
+steps_from!(
+    Note(NoteChange),
+    Cloud(CloudStep),
+    Bucket(BucketStep),
+    Keys(KeyStep),
+    Host(HostStep),
+    Etcd(EtcdStep),
+    Recovery(RecoveryStep)
+);

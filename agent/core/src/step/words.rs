@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::{BucketStep, CloudStep, EtcdStep, HostStep, KeyStep, Start, Step};
+use super::{BucketStep, CloudStep, EtcdStep, HostStep, KeyStep, RecoveryStep, Start, Step};
 use crate::model::{ClaimPhase, NoteChange, Verdict};
 
 impl Step {
@@ -62,6 +62,12 @@ impl Step {
                 EtcdStep::MoveLeader { .. } => "move_leader",
                 EtcdStep::Hash { .. } => "hash",
             },
+            Self::Recovery(step) => match step {
+                RecoveryStep::Stage(_) => "stage",
+                RecoveryStep::BackUpVolume { .. } => "back_up_volume",
+                RecoveryStep::Install(_) => "install_staged",
+                RecoveryStep::Discard => "discard_staged",
+            },
         }
     }
 }
@@ -75,6 +81,7 @@ impl fmt::Display for Step {
             Self::Keys(step) => step.fmt(f),
             Self::Host(step) => step.fmt(f),
             Self::Etcd(step) => step.fmt(f),
+            Self::Recovery(step) => step.fmt(f),
         }
     }
 }
@@ -160,6 +167,7 @@ impl fmt::Display for HostStep {
             }
             Self::Mount { volume, device, .. } => write!(f, "check and mount {volume} ({})", device.display()),
             Self::Unmount { .. } => write!(f, "unmount the volume"),
+            Self::WriteStamp(stamp) if stamp.seal.is_some() => write!(f, "seal the stamp of {}", stamp.berth),
             Self::WriteStamp(stamp) => match stamp.member {
                 Some(member) => write!(f, "stamp {} as {}, member {member}", stamp.volume, stamp.berth),
                 None => write!(f, "stamp {} as {}, with no member", stamp.volume, stamp.berth),
@@ -192,6 +200,19 @@ impl fmt::Display for EtcdStep {
             Self::UpdatePeerUrl { member, peer_url, .. } => write!(f, "move member {member} to {peer_url}"),
             Self::MoveLeader { to, .. } => write!(f, "hand leadership to member {to}"),
             Self::Hash { revision, .. } => write!(f, "compare the members' hashes at revision {revision}"),
+        }
+    }
+}
+
+impl fmt::Display for RecoveryStep {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Stage(staging) => {
+                write!(f, "verify {} and stage it for epoch {}", staging.from, staging.epoch.number)
+            }
+            Self::BackUpVolume { epoch, .. } => write!(f, "take the last backup of epoch {}", epoch.number),
+            Self::Install(stamp) => write!(f, "set etcd's data aside for that of epoch {}", stamp.epoch.number),
+            Self::Discard => write!(f, "discard the staged data"),
         }
     }
 }

@@ -39,7 +39,10 @@ fn fence_if_silent<'a>(
     entry: &Berth,
 ) -> Flow {
     let Some(volume) = &entry.volume else { return idle() };
-    if !pass.look_closely::<Peers>(WATCHFUL)?.0.get(&entry.host).is_some_and(Probe::is_silent) {
+    // A member that slept through a recovery must not go on answering with old data for want of an agent.
+    let is_outlived = |probe: &Probe| probe.status().is_some_and(|it| it.cluster_id != quorum.status.cluster_id);
+    let is_silent = |probe: &Probe| probe.is_silent() || (entry.former_member.is_some() && is_outlived(probe));
+    if !pass.look_closely::<Peers>(WATCHFUL)?.0.get(&entry.host).is_some_and(is_silent) {
         return idle();
     }
     let fence_after = pass.config.healing.fence_after;

@@ -31,6 +31,10 @@ pub fn mend_record(pass: &mut Pass<'_>) -> Flow {
             return idle();
         }
         let mut record = disk.record.as_deref().cloned().unwrap_or_else(|| Record::from_stamp(stamp));
+        if record.epoch.number < stamp.epoch.number {
+            record.end_epoch();
+            record.epoch = stamp.epoch.clone();
+        }
         // An old copy must not undo anything: no berth is dropped, and no order is carried out twice.
         let berths = quorum.members.iter().filter_map(|member| facts::berth_of(member, Some(&record)));
         let berths: Vec<_> = berths.collect();
@@ -68,6 +72,7 @@ pub fn mend_tags(pass: &mut Pass<'_>) -> Flow {
             Some(Usage::Retired) => continue,
             _ if record.has_retired(&volume.id) => Usage::Retired,
             None | Some(Usage::Formatting) if own == Some(&volume.id) => Usage::Used,
+            Some(Usage::Superseded) if own == Some(&volume.id) && record.recovery().is_none() => Usage::Used,
             _ => continue,
         };
         let step = CloudStep::TagVolume { volume: volume.id.clone(), usage };

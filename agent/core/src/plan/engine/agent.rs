@@ -16,7 +16,7 @@ use crate::observe::{Focus, Inventory, Me, Observable, Observations, Reading, So
 use crate::plan::duty::Duty;
 use crate::plan::report::{self, Reporter};
 use crate::plan::situation::{self, Situation};
-use crate::plan::{Blocker, Lane, facts, holding};
+use crate::plan::{Blocker, Lane, facts, holding, operations};
 use crate::step::{CloudStep, Outcome, Step};
 
 /// A look or a step that takes longer than this is shown as the reason for waiting.
@@ -99,6 +99,7 @@ impl Agent {
         self.wake_at = now.steady + LONGEST_SLEEP;
         let focus = self.with_pass(None, now, |pass| {
             facts::keep_watch(pass);
+            operations::keep_survey(pass);
             facts::focus(pass)
         });
         self.refocus(focus, now.steady);
@@ -255,6 +256,7 @@ impl Agent {
             started: *self.started.get_or_insert(now.steady),
             memory: &mut self.memory,
             main_wait: main_path.find_map(|(duty, state)| state.wait.as_ref().filter(|_| duty.is_on_main_path())),
+            member_wait: earlier.get(Duty::Run as usize).and_then(|state| state.wait.as_ref()),
             seen: &self.seen,
             looks: &mut self.looks,
             attempts: &mut self.attempts,
@@ -268,7 +270,10 @@ impl Agent {
     fn refocus(&mut self, focus: Focus, now: Moment) {
         let has_new_peer = focus.peers.iter().any(|host| !self.focus.peers.contains(host));
         let changes: [(bool, &[Source]); 5] = [
-            (focus.disk != self.focus.disk, &[Source::Disk, Source::DiskHealth, Source::Local, Source::Unit]),
+            (
+                focus.disk != self.focus.disk,
+                &[Source::Disk, Source::DiskHealth, Source::Local, Source::Unit, Source::Survey, Source::Staged],
+            ),
             (focus.volumes.iter().any(|volume| self.is_undescribed(volume)), &[Source::Inventory]),
             (focus.link != self.focus.link, &[Source::Link]),
             (focus.name != self.focus.name, &[Source::Resolution, Source::ZoneEntry]),

@@ -1,7 +1,7 @@
 //! Which sources a step changes.
 
 use crate::observe::Source;
-use crate::step::{BucketStep, CloudStep, EtcdStep, HostStep, KeyStep, Step};
+use crate::step::{BucketStep, CloudStep, EtcdStep, HostStep, KeyStep, RecoveryStep, Step};
 
 /// While the step runs, and until a look that began after it has come back, these are unknown to every duty.
 pub fn voids(step: &Step) -> &'static [Source] {
@@ -29,18 +29,27 @@ pub fn voids(step: &Step) -> &'static [Source] {
         Step::Keys(KeyStep::Create | KeyStep::Publish { .. } | KeyStep::Advance(_)) => &[Source::BucketKeys],
         Step::Keys(KeyStep::IssueLeaves { .. }) => &[Source::Tls, Source::Peers],
         Step::Host(step) => match step {
-            HostStep::Mount { .. } | HostStep::Unmount { .. } => &[Source::Disk, Source::DiskHealth],
+            HostStep::Mount { .. } | HostStep::Unmount { .. } => {
+                &[Source::Disk, Source::DiskHealth, Source::Survey, Source::Staged]
+            }
+            HostStep::SetDataAside => &[Source::Disk, Source::Survey],
             HostStep::Format { .. }
             | HostStep::WriteStamp(_)
-            | HostStep::SetDataAside
             | HostStep::KeepBinaries { .. }
             | HostStep::CheckData { .. } => &[Source::Disk],
             HostStep::ConfigureLink(_) | HostStep::UnconfigureLink(_) => &[Source::Link],
-            HostStep::StartEtcd { .. } | HostStep::StopEtcd => &[Source::Unit, Source::Local, Source::Disk],
+            HostStep::StartEtcd { .. } | HostStep::StopEtcd => {
+                &[Source::Unit, Source::Local, Source::Disk, Source::Survey]
+            }
             HostStep::SaveRecord(_) => &[],
         },
         Step::Etcd(EtcdStep::Hash { .. }) | Step::Keys(KeyStep::Save(_)) | Step::Note(_) => &[],
         Step::Etcd(_) => &[Source::Local, Source::Peers],
+        Step::Recovery(step) => match step {
+            RecoveryStep::Stage(_) | RecoveryStep::Discard => &[Source::Staged],
+            RecoveryStep::Install(_) => &[Source::Disk, Source::Survey, Source::Staged, Source::Unit],
+            RecoveryStep::BackUpVolume { .. } => &[],
+        },
     }
 }
 

@@ -10,7 +10,7 @@ use crate::model::{
     VolumeId,
 };
 use crate::observe::Reports;
-use crate::step::{CloudStep, Done, EtcdStep, HostStep, MemberHash, Outcome, Step};
+use crate::step::{CloudStep, Done, EtcdStep, HostStep, MemberHash, Outcome, RecoveryStep, Step};
 
 /// What became of the calls to attach the claimed volume.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -63,6 +63,8 @@ pub struct Memory {
     pub hashes: Vec<MemberHash>,
     /// The outcome of the latest write of our own report.
     pub published: Option<Result<(), Fault>>,
+    /// The last of a recovery's steps that cannot be done at all, and why.
+    refusal: Option<(RecoveryStep, String)>,
     heard: BTreeMap<InstanceId, Heard>,
     reports_read: Option<Moment>,
 }
@@ -82,6 +84,8 @@ impl Memory {
             (Step::Note(NoteChange::DropClaim), Ok(_)) => self.forget_claim(),
             (Step::Cloud(step), _) => self.learn_from_cloud(step, outcome, now),
             (Step::Host(step), _) => self.learn_from_host(step, outcome, now),
+            (Step::Recovery(RecoveryStep::Install(_)), Ok(_)) => (self.damage, self.dying_since) = (None, None),
+            (Step::Recovery(step), Ok(Done::Damaged(why))) => self.refusal = Some((step.clone(), why.clone())),
             (Step::Etcd(EtcdStep::Hash { .. }), _) => {
                 self.hashed = Some(now);
                 self.hashes = if let Ok(Done::Hashes(hashes)) = outcome { hashes.clone() } else { Vec::new() };
@@ -166,6 +170,10 @@ impl Memory {
     pub fn is_live(&self, report: &Report, now: Moment) -> bool {
         let limit = Duration::from_millis(report.interval_ms).saturating_mul(3).saturating_add(Duration::from_secs(3));
         self.heard.get(&report.instance).and_then(|heard| heard.after).is_some_and(|after| now.since(after) <= limit)
+    }
+
+    pub fn refusal_of(&self, step: &RecoveryStep) -> Option<&str> {
+        self.refusal.as_ref().filter(|(refused, _)| refused == step).map(|(_, why)| why.as_str())
     }
 
     pub fn is_leaving(&self) -> bool {

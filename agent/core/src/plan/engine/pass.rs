@@ -74,6 +74,8 @@ pub struct Pass<'a> {
     pub memory: &'a mut Memory,
     /// What keeps the instance from serving, as the duties before this one left it.
     pub main_wait: Option<&'a Blocker>,
+    /// What keeps the member from running, whatever else is amiss.
+    pub member_wait: Option<&'a Blocker>,
     pub(super) seen: &'a Observations,
     pub(super) looks: &'a mut Looks,
     pub(super) attempts: &'a mut Attempts,
@@ -118,6 +120,11 @@ impl<'a> Pass<'a> {
     /// What the source last showed, however long ago. Never the ground for a step.
     pub fn last<T: Observable>(&self) -> Option<&'a T> {
         T::within(self.seen).value.as_ref().map(|(_, value)| value)
+    }
+
+    /// Whether the latest look has failed, so that what it last showed may be of any age.
+    pub fn is_blind_to<T: Observable>(&self) -> bool {
+        T::within(self.seen).fault.is_some()
     }
 
     /// A pace that is quick while this duty is getting somewhere, and slackens the longer it waits.

@@ -60,7 +60,8 @@ pub fn focus(pass: &Pass<'_>) -> Focus {
 fn peers(pass: &Pass<'_>) -> Vec<Host> {
     let mut hosts = Vec::new();
     if let Some(record) = last_record(pass) {
-        hosts.extend(record.berths.values().filter(|entry| entry.member.is_some()).map(|entry| entry.host.clone()));
+        let known = record.berths.values().filter(|entry| entry.member.or(entry.former_member).is_some());
+        hosts.extend(known.map(|entry| entry.host.clone()));
     } else if matches!(pass.last::<BucketRecord>(), Some(BucketRecord::Absent { .. })) {
         hosts.extend(places_where_a_member_could_be(pass));
     }

@@ -14,4 +14,4 @@ pub(super) use quorum::{
 pub(super) use record::{
     Current, last_record, live_reports, never_lived, record, record_if_prompt, report_is_silent, unpaused, wired_alike,
 };
-pub(super) use seat::{Standing, held, judge, last_stamp, mounted, release};
+pub(super) use seat::{Standing, free_bytes, held, judge, last_stamp, mounted, release};

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::last_stamp;
 use super::pace::WATCHFUL;
-use crate::model::{Etag, InstanceId, Report};
+use crate::model::{Etag, InstanceId, Report, Stamp};
 use crate::observe::{BucketRecord, Disk, Inventory, Reports, Usage, Volume};
 use crate::plan::Blocker;
 use crate::plan::engine::{Flow, Halt, Pass, Timer, act, idle, wait};
@@ -57,29 +57,36 @@ pub fn record<'a>(pass: &mut Pass<'a>, pace: Duration) -> Flow<Current<'a>> {
 
 /// The last record seen, in the bucket or else on the volume.
 pub fn last_record<'a>(pass: &Pass<'a>) -> Option<&'a Record> {
-    match (pass.last::<BucketRecord>(), pass.last::<Disk>()) {
-        (Some(BucketRecord::Present { record, .. }), _) => Some(record),
-        (_, Some(Disk::Mounted(mounted))) => mounted.record.as_deref(),
-        _ => None,
+    match (last_in_bucket(pass), pass.last::<Disk>()) {
+        (None, Some(Disk::Mounted(mounted))) => mounted.record.as_deref(),
+        (record, _) => record,
     }
+}
+
+fn last_in_bucket<'a>(pass: &Pass<'a>) -> Option<&'a Record> {
+    let Some(BucketRecord::Present { record, .. }) = pass.last::<BucketRecord>() else { return None };
+    last_stamp(pass).is_none_or(|stamp| !is_outlived(pass, record, stamp)).then_some(record)
+}
+
+/// An epoch has been opened since this agent could last read the bucket.
+pub fn is_outlived(pass: &Pass<'_>, record: &Record, stamp: &Stamp) -> bool {
+    pass.is_blind_to::<BucketRecord>() && stamp.identity == record.identity && stamp.epoch.number > record.epoch.number
 }
 
 /// For work that must go on while S3 is down: the last record that the bucket showed, if it has shown one.
 pub fn record_if_prompt<'a>(pass: &mut Pass<'a>) -> Flow<Option<&'a Record>> {
     let look = pass.look::<BucketRecord>(pass.config.healing.report_interval);
     match (pass.last::<BucketRecord>(), look) {
-        (Some(BucketRecord::Present { record, .. }), _) => Ok(Some(record)),
         (None, Err(Halt::Looking(source))) if !pass.has_passed(pass.started + FIRST_ANSWER) => {
             Err(Halt::Looking(source))
         }
-        _ => Ok(None),
+        _ => Ok(last_in_bucket(pass)),
     }
 }
 
 /// Promise 3, as far as the bucket and EC2 can tell: with the record missing, nothing says that the cluster existed.
 pub fn never_lived(inventory: &Inventory, has_backups: bool) -> Flow {
-    let was_used =
-        |volume: &&Volume| volume.from_snapshot || matches!(volume.usage, Some(Usage::Used | Usage::Retired));
+    let was_used = |volume: &&Volume| volume.from_snapshot || volume.usage.is_some_and(Usage::has_held_data);
     let evidence = match inventory.volumes.iter().filter(|volume| volume.has_cluster_tag).find(was_used) {
         Some(volume) => format!("{} has held its data", volume.id),
         None if has_backups => "it has backups of the cluster".to_owned(),

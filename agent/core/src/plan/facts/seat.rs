@@ -2,7 +2,7 @@
 
 use super::pace::WATCHFUL;
 use crate::model::{Claim, ClaimPhase, NoteChange, Stamp};
-use crate::observe::{Disk, Mounted, StampFile};
+use crate::observe::{Disk, DiskHealth, Mounted, StampFile};
 use crate::plan::Blocker;
 use crate::plan::engine::{Flow, Halt, Pass, act, idle, wait};
 use crate::record::Record;
@@ -28,6 +28,15 @@ pub fn last_stamp<'a>(pass: &Pass<'a>) -> Option<&'a Stamp> {
     }
 }
 
+/// Of the held volume, if it is mounted and works.
+pub fn free_bytes(pass: &Pass<'_>) -> Option<u64> {
+    match (held(pass).ok().and(pass.last::<Disk>()), pass.last::<DiskHealth>()) {
+        (_, Some(DiskHealth::Stalled | DiskHealth::Failing { .. })) => None,
+        (Some(Disk::Mounted(mounted)), _) => Some(mounted.free_bytes),
+        _ => None,
+    }
+}
+
 /// Begins to give the berth up. The claim duty does the rest.
 pub fn release<T>(claim: &Claim) -> Flow<T> {
     act(NoteChange::Claim(Claim { phase: ClaimPhase::Releasing, ..claim.clone() }))
@@ -43,6 +52,7 @@ pub enum Standing {
 /// Promise 4. Waits for good on a volume that must be left untouched.
 pub fn judge(pass: &Pass<'_>, claim: &Claim, stamp: &Stamp, record: Option<&Record>) -> Flow<Standing> {
     let foreign = |holds: String| wait(Blocker::ForeignVolume { volume: claim.volume.clone(), holds });
+    let record = record.filter(|record| !super::record::is_outlived(pass, record, stamp));
     if stamp.cluster != pass.config.cluster {
         return foreign(format!("data of the cluster \"{}\", not \"{}\"", stamp.cluster, pass.config.cluster));
     }

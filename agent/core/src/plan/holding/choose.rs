@@ -4,7 +4,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 
 use sha2::{Digest, Sha256};
 
-use super::pairing::{Succession, is_named, paired_address, succession, tagged_volumes};
+use super::pairing::{Succession, copy_among, is_named, paired_address, succession, tagged_volumes};
 use crate::model::{BerthName, Claim, ClaimPhase, DeviceName, InstanceId, NoteChange, Size, VolumeId};
 use crate::observe::{
     AttachmentState, BucketRecord, Disk, Instance, InstanceState, Inventory, Source, Usage, Volume, VolumeState,
@@ -125,6 +125,9 @@ fn volume_for<'a>(
         // One that is not current is then a leftover from a move that did not finish.
         tagged.retain(|volume| volume.zone == me.zone);
     }
+    if let Some(copy) = copy_among(&tagged).filter(|_| current.is_some()) {
+        return Ok(copy);
+    }
     tagged.sort_by_key(|volume| &volume.id);
     match tagged[..] {
         [volume] => Ok(volume),
@@ -202,7 +205,8 @@ fn try_for(pass: &mut Pass<'_>, inventory: &Inventory, me: &Instance, berth: Ber
     {
         return wait(Blocker::Failed { fault });
     }
-    act(NoteChange::Claim(Claim { berth, volume: id, device, address, phase: ClaimPhase::Attaching }))
+    let superseded = volume.usage == Some(Usage::Superseded);
+    act(NoteChange::Claim(Claim { berth, volume: id, device, address, phase: ClaimPhase::Attaching, superseded }))
 }
 
 /// From the names that AWS recommends for EBS volumes.

@@ -5,11 +5,10 @@ use std::path::Path;
 use crate::config::Filesystem;
 use crate::model::Claim;
 use crate::observe::{BucketRecord, Content, Disk, DiskHealth, Groups, Inventory, StampFile, Unit, Usage, Volume};
-use crate::plan::blocker::REMAINS;
 use crate::plan::engine::{Flow, Optional, Pass, Timer, act, idle, wait};
 use crate::plan::facts::pace::{IMMINENT, PATIENT, SETTLED, SOON, WATCHFUL};
 use crate::plan::{Blocker, facts, member};
-use crate::record::{Change, Order};
+use crate::record::{Change, Goal, Order};
 use crate::step::{CloudStep, HostStep};
 
 const MOUNT_TRIES: u32 = 3;
@@ -47,7 +46,7 @@ pub fn prepare_disk(pass: &mut Pass<'_>) -> Flow {
         Content::Blank | Content::Remnant => match history(pass, claim)? {
             History::Interrupted => format(pass, claim, device),
             History::New if *content == Content::Blank => format(pass, claim, device),
-            History::New => wait(Blocker::ForeignVolume { volume, holds: REMAINS.to_owned() }),
+            History::New => wait(Blocker::Remains { volume }),
             History::Used => give_up_on(pass, claim, device, "it has been used, but shows no filesystem"),
         },
     }
@@ -110,11 +109,9 @@ fn history(pass: &mut Pass<'_>, claim: &Claim) -> Flow<History> {
     };
     match pass.look::<Inventory>(pace)?.volume(&claim.volume) {
         _ if is_in_record => Ok(History::Used),
-        Some(Volume { from_snapshot: true, .. } | Volume { usage: Some(Usage::Used | Usage::Retired), .. }) => {
-            Ok(History::Used)
-        }
-        Some(Volume { usage: Some(Usage::Formatting), .. }) => Ok(History::Interrupted),
-        Some(Volume { usage: None, .. }) => Ok(History::New),
+        Some(Volume { from_snapshot: false, usage: Some(Usage::Formatting), .. }) => Ok(History::Interrupted),
+        Some(Volume { from_snapshot: false, usage: None, .. }) => Ok(History::New),
+        Some(_) => Ok(History::Used),
         None => wait(Blocker::VolumeMissing { berth: claim.berth, volume: claim.volume.clone() }),
     }
 }
@@ -147,7 +144,15 @@ fn give_up_on(pass: &mut Pass<'_>, claim: &Claim, device: &Path, cause: &str) ->
     let may_reformat = record.request.as_ref().is_some_and(
         |request| matches!(&request.order, Order::Replace { reformat: Some(confirmed), .. } if *confirmed == volume),
     );
-    let may_replace = has_lasted && pass.config.volume.is_some() && record.volume_of(berth) == Some(&volume);
+    let is_lost = has_lasted && record.volume_of(berth) == Some(&volume);
+    let may_replace = is_lost && pass.config.volume.is_some();
+    // No seal can be written on it, so a recovery can count it out only once it is retired.
+    let is_in_the_way = record.recovery().is_some_and(|(_, recovery)| {
+        may_replace || (is_lost && (matches!(recovery.goal, Goal::Best { .. }) || recovery.given_up.contains(&berth)))
+    });
+    if is_in_the_way && facts::unpaused(pass, &record).is_ok() && facts::quorum(pass, WATCHFUL).optional()?.is_none() {
+        return record.change(Change::RetireVolume { berth, volume });
+    }
     if !(may_reformat || may_replace) || facts::unpaused(pass, &record).is_err() {
         return wait(damaged);
     }

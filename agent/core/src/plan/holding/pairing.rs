@@ -24,6 +24,12 @@ pub fn tagged_volumes<'a>(inventory: &'a Inventory, record: Option<&Record>, ber
     inventory.volumes.iter().filter(is_offered).collect()
 }
 
+/// A person's copy from an EBS snapshot goes before the blank volumes that agents make for a berth that lost its own.
+pub fn copy_among<'a>(offered: &[&'a Volume]) -> Option<&'a Volume> {
+    let mut with_data = offered.iter().filter(|it| it.from_snapshot || it.usage.is_some_and(Usage::has_held_data));
+    with_data.next().copied().filter(|first| first.from_snapshot && with_data.next().is_none())
+}
+
 /// Whether another volume may take the place of a berth's current one.
 #[derive(Clone, Copy, Debug)]
 pub enum Succession<'a> {

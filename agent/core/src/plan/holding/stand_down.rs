@@ -1,6 +1,6 @@
 //! Letting go of a volume that is no longer, or never was, its berth's.
 
-use super::pairing::{Succession, succession, tagged_volumes};
+use super::pairing::{Succession, copy_among, succession, tagged_volumes};
 use crate::model::Claim;
 use crate::observe::{Disk, Inventory, Probe, StampFile, Unit};
 use crate::plan::engine::{Flow, Optional, Pass, Timer, idle};
@@ -31,7 +31,10 @@ pub fn stand_down(pass: &mut Pass<'_>) -> Flow {
         None => !record.size.includes(claim.berth),
         Some(current) => {
             let inventory = pass.look::<Inventory>(PATIENT).quietly()?;
+            let mut offered = tagged_volumes(inventory, Some(&record), claim.berth);
+            offered.retain(|volume| volume.id != *current && volume.zone == pass.me.zone);
             matches!(succession(pass, inventory, claim.berth, current).quietly()?, Succession::Stands(_))
+                || copy_among(&offered).is_some_and(|copy| copy.id != claim.volume)
         }
     };
     if is_in_the_way && pass.steady(Timer::NotOurs, &claim.volume, SETTLED * 2) {

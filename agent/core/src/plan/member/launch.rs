@@ -6,9 +6,9 @@ use super::{Home, certificates, write_stamp};
 use crate::etcd::{EtcdVersion, Support};
 use crate::model::Stamp;
 use crate::observe::{DiskHealth, Exit, HostEtcd, LinkState, Running};
-use crate::plan::Blocker;
 use crate::plan::engine::{Flow, Pass, act, idle, wait};
 use crate::plan::facts::pace::{PATIENT, WATCHFUL};
+use crate::plan::{Blocker, facts};
 use crate::step::{HostStep, Start, Step};
 
 /// The host's etcd, if a new member may run it.
@@ -51,6 +51,13 @@ fn kept_etcd(pass: &mut Pass<'_>, Home { disk, stamp, .. }: Home<'_>) -> Flow<Et
         return act(HostStep::KeepBinaries { version, from: directory.to_owned() });
     }
     write_stamp(Stamp { etcd: Some(version), ..stamp.clone() })
+}
+
+/// The etcd that a recovery can run here, whoever's data the volume has.
+pub fn etcd_on_volume(pass: &mut Pass<'_>) -> Flow<EtcdVersion> {
+    let (claim, disk) = facts::mounted(pass)?;
+    let Some(stamp) = facts::last_stamp(pass) else { return idle() };
+    kept_etcd(pass, Home { claim, disk, stamp })
 }
 
 /// All that is local. It comes before any change to the cluster, so that a host that cannot run etcd changes nothing.

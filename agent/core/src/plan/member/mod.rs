@@ -6,6 +6,7 @@ mod join;
 mod launch;
 mod repair;
 mod restart;
+mod seal;
 mod signal;
 mod supervise;
 
@@ -13,15 +14,17 @@ use std::sync::Arc;
 
 pub(super) use certificates::{issue_from_bucket, keep_certificates, share_keys};
 pub(super) use join::{remove_old_members, seat};
-pub(super) use launch::host_etcd;
+pub(super) use launch::{etcd_on_volume, host_etcd};
 pub(super) use restart::restart_if_outdated;
+pub(super) use seal::unfinished_origin;
 pub(super) use signal::{fatal_wait, signal};
+pub(super) use supervise::known_damage;
 
 use super::engine::{Flow, Pass, act, idle, wait};
 use super::facts::Standing;
 use super::facts::pace::{PATIENT, SOON, WATCHFUL};
 use super::{Blocker, facts};
-use crate::model::{Claim, Stamp, Stored, Unknown};
+use crate::model::{Claim, Stamp, Unknown};
 use crate::observe::{BucketRecord, Data, Mounted, StampFile, Unit};
 use crate::record::{Life, Record};
 use crate::step::HostStep;
@@ -44,10 +47,17 @@ pub(super) fn run(pass: &mut Pass<'_>) -> Flow {
         StampFile::Absent => return stamp_first(pass, claim, disk),
         StampFile::Unreadable(cause) => return wait(Blocker::BadDocument { cause: cause.clone() }),
     };
-    let record = facts::record_if_prompt(pass)?;
-    if facts::judge(pass, claim, stamp, record)? == Standing::Outdated {
+    let tells_of_later_epoch = |copy: &&Record| copy.epoch.number > stamp.epoch.number;
+    let record = facts::record_if_prompt(pass)?.or(disk.record.as_deref().filter(tells_of_later_epoch));
+    let standing = facts::judge(pass, claim, stamp, record)?;
+    if let Some((record, origin)) = record.and_then(|it| Some((it, seal::unfinished_origin(it, claim, stamp)?))) {
+        seal::install(pass, claim, record, origin)?;
+    }
+    seal::obey_seal(pass, stamp, record)?;
+    if standing == Standing::Outdated {
         return repair::start_afresh(pass, claim, disk, stamp);
     }
+    seal::check_superseded(pass, claim)?;
     facts::wired_alike(pass, record.or(disk.record.as_deref()))?;
     let home = Home { claim, disk, stamp };
     if let Some(member) = stamp.member {
@@ -87,7 +97,7 @@ fn stamp_first(pass: &mut Pass<'_>, claim: &Claim, disk: &Mounted) -> Flow {
 
 fn fresh_stamp(claim: &Claim, record: &Record) -> Stamp {
     Stamp {
-        format: Stamp::FORMAT,
+        format: Stamp::UNSEALED_FORMAT,
         cluster: record.cluster.clone(),
         identity: record.identity.clone(),
         epoch: record.epoch.clone(),
@@ -95,6 +105,7 @@ fn fresh_stamp(claim: &Claim, record: &Record) -> Stamp {
         volume: claim.volume.clone(),
         member: None,
         etcd: None,
+        seal: None,
         unknown: Unknown::new(),
     }
 }

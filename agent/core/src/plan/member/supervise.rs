@@ -24,12 +24,15 @@ pub fn supervise(pass: &mut Pass<'_>, home: Home<'_>, member: MemberId) -> Flow 
     }
 }
 
-fn resume(pass: &mut Pass<'_>, home: Home<'_>, member: MemberId, exit: Option<&Exit>) -> Flow {
-    let damage = match exit.map(|exit| &exit.death) {
+pub fn known_damage(pass: &Pass<'_>, exit: Option<&Exit>) -> Option<String> {
+    match exit.map(|exit| &exit.death) {
         Some(death @ (EtcdDeath::Damaged { .. } | EtcdDeath::LogBehind)) => Some(death.to_string()),
         _ => pass.memory.damage.clone(),
-    };
-    if let Some(cause) = damage {
+    }
+}
+
+fn resume(pass: &mut Pass<'_>, home: Home<'_>, member: MemberId, exit: Option<&Exit>) -> Flow {
+    if let Some(cause) = known_damage(pass, exit) {
         return repair::rebuild(pass, home, member, cause);
     }
     let Running { version, .. } = launch::prepare(pass, home)?;

@@ -1,10 +1,12 @@
 //! Carries out the running request. How far it has come is read from the world, so any agent can go on with it.
 
+mod recover;
 mod relocate;
 mod replace;
 mod roll;
 mod rotate_ca;
 
+pub(super) use recover::{keep_survey, recover, recover_unasked, volume_report};
 pub(super) use relocate::evacuate;
 
 use super::engine::{Flow, Optional, Pass, idle};
@@ -12,6 +14,9 @@ use super::facts::Current;
 use super::facts::pace::WATCHFUL;
 use super::{facts, permit};
 use crate::record::{Change, Finished, Order, Request};
+
+/// etcd allocates two files of 64 MB for a new write-ahead log.
+const NEW_LOG_BYTES: u64 = 128_000_000;
 
 /// The request, with the version of the record that it was read from.
 #[derive(Clone, Copy)]
@@ -25,7 +30,7 @@ impl Operation<'_> {
         self.record.change(Change::Finish(Finished { id: self.request.id.clone(), failure: None }))
     }
 
-    fn fail(self, why: String) -> Flow {
+    fn fail<T>(self, why: String) -> Flow<T> {
         self.record.change(Change::Finish(Finished { id: self.request.id.clone(), failure: Some(why) }))
     }
 }
@@ -36,7 +41,8 @@ pub(super) fn carry_out(pass: &mut Pass<'_>) -> Flow {
         return idle();
     }
     let record = facts::record(pass, WATCHFUL)?;
-    let Some(request) = &record.record.request else { return idle() };
+    // A recovery has a lane of its own.
+    let Some(request) = record.record.request.as_ref().filter(|_| record.recovery().is_none()) else { return idle() };
     permit::allows_disruption(pass, &record)?;
     let operation = Operation { record, request };
     match &request.order {
@@ -46,6 +52,6 @@ pub(super) fn carry_out(pass: &mut Pass<'_>) -> Flow {
         Order::Move { berth, subnet, zone } => relocate::relocate(pass, operation, *berth, subnet, zone),
         Order::RotateCa { from } => rotate_ca::rotate(pass, operation, *from),
         Order::DropOldCa { from } => rotate_ca::drop_old(pass, operation, *from),
-        Order::Other(_) => idle(),
+        Order::Recover(_) | Order::Other(_) => idle(),
     }
 }

@@ -1,6 +1,6 @@
 //! Replacing a berth's member, and retiring a berth.
 
-use super::Operation;
+use super::{NEW_LOG_BYTES, Operation};
 use crate::model::{BerthName, MemberId};
 use crate::observe::{MemberStatus, Probe};
 use crate::plan::engine::{Flow, Pass, Timer, act, idle, wait};
@@ -9,9 +9,6 @@ use crate::plan::permit::permit;
 use crate::plan::{Blocker, facts};
 use crate::record::Purpose;
 use crate::step::EtcdStep;
-
-/// etcd allocates two files of 64 MB for a new write-ahead log.
-const NEW_LOG_BYTES: u64 = 128_000_000;
 
 /// Only the removal is done here. A holder whose member has been removed sets its data aside and joins anew.
 pub fn replace(pass: &mut Pass<'_>, operation: Operation<'_>, berth: BerthName, old: Option<MemberId>) -> Flow {

@@ -1,0 +1,143 @@
+//! The holder that makes the new epoch's first member.
+
+use super::Attempt;
+use crate::config::format_size;
+use crate::model::{BerthName, DataSource, Report, Staged, Staging};
+use crate::observe::{Inventory, StagedData};
+use crate::plan::engine::{Flow, Pass, Timer, act, idle, wait};
+use crate::plan::facts::pace::WATCHFUL;
+use crate::plan::holding::{Succession, succession};
+use crate::plan::operations::NEW_LOG_BYTES;
+use crate::plan::{Blocker, facts, member};
+use crate::prospects::{Candidate, Place};
+use crate::record::{Advance, Goal, Phase};
+use crate::step::RecoveryStep;
+
+/// A new epoch starts at a multiple of this, and at least this far above any known revision. That is a week of
+/// 1,500 writes a second that nobody knows of.
+const STRIDE: i64 = 1_000_000_000;
+
+/// Returns if this holder is the founder. With `source`, only that volume can be.
+pub fn appoint(pass: &mut Pass<'_>, attempt: Attempt<'_>, source: Option<Candidate<'_>>) -> Flow {
+    let Attempt { operation, recovery, claim, view, .. } = attempt;
+    let record = operation.record;
+    if let Some(Place::Volume { remnant, .. }) = source.map(|source| source.place) {
+        if *remnant.volume != claim.volume {
+            return wait(Blocker::Staging { volume: remnant.volume.clone() });
+        }
+    } else if let Some(founder) = recovery.founder.as_ref().filter(|_| !attempt.is_founder()) {
+        let tends = |it: &&Report| {
+            it.volume.as_ref() == Some(founder) && it.free_bytes.is_some() && pass.memory.is_live(it, pass.now.steady)
+        };
+        if view.reports.iter().any(tends) || !pass.steady(Timer::Founding, founder, pass.config.healing.fence_after) {
+            return wait(Blocker::Staging { volume: founder.clone() });
+        }
+    }
+    if attempt.is_founder() {
+        return Ok(());
+    }
+    let is_willing = record.wants(claim.berth) && !pass.memory.is_leaving() && facts::free_bytes(pass).is_some();
+    if (source.is_none() && !is_willing)
+        || recovery.given_up.contains(&claim.berth)
+        || record.has_retired(&claim.volume)
+    {
+        return idle();
+    }
+    if let Some(current) = record.volume_of(claim.berth).filter(|current| **current != claim.volume) {
+        let inventory = pass.look::<Inventory>(WATCHFUL * 2)?;
+        if let Succession::Stands(_) = succession(pass, inventory, claim.berth, current)? {
+            return wait(Blocker::TwoVolumes {
+                berth: claim.berth,
+                first: current.clone(),
+                second: claim.volume.clone(),
+            });
+        }
+    }
+    member::etcd_on_volume(pass)?;
+    attempt.advance(Advance::Appoint(claim.volume.clone()))
+}
+
+pub fn found(pass: &mut Pass<'_>, attempt: Attempt<'_>, (from, source): (DataSource, Option<Candidate<'_>>)) -> Flow {
+    appoint(pass, attempt, source)?;
+    let Attempt { operation, recovery, claim, .. } = attempt;
+    if let Some(Place::Volume { remnant, report }) = source.map(|source| source.place) {
+        if recovery.phase == Phase::Preparing {
+            // A copy of the data is salvaged and then folded, beside the data itself.
+            let needed = report.data().map_or(0, |data| data.db_bytes * 2) + NEW_LOG_BYTES * 2;
+            return match facts::free_bytes(pass).filter(|free| *free < needed) {
+                Some(free) => operation.fail(no_room(claim.berth, free, needed)),
+                None => attempt.advance(Advance::Seal),
+            };
+        }
+        if !remnant.is_sealed_for(&operation.request.id) {
+            return idle();
+        }
+    }
+    let staged = stage(pass, attempt, from)?;
+    match recovery.phase {
+        Phase::Preparing => {
+            ensure_others_have_room(attempt, staged)?;
+            attempt.advance(Advance::Seal)
+        }
+        Phase::Sealing => attempt.advance(Advance::Open {
+            volume: claim.volume.clone(),
+            zone: pass.me.zone.clone(),
+            endpoint: claim.address.host().client_url(pass.config),
+            staged: Box::new(staged.clone()),
+            at: pass.now.wall,
+        }),
+    }
+}
+
+fn stage<'a>(pass: &mut Pass<'a>, attempt: Attempt<'_>, from: DataSource) -> Flow<&'a Staged> {
+    let Attempt { operation, recovery, claim, view, .. } = attempt;
+    let imported = if let Goal::Import { revision, .. } = recovery.goal { revision } else { 0 };
+    let highest = view.highest_revision(&operation.record).max(imported);
+    let wanted = Staging {
+        epoch: operation.record.epoch_after(operation.request),
+        berth: claim.berth,
+        host: claim.address.host().clone(),
+        etcd: member::etcd_on_volume(pass)?,
+        from,
+        first_revision: (highest / STRIDE + 2).saturating_mul(STRIDE),
+    };
+    if let StagedData::Ready(staged) = pass.look::<StagedData>(WATCHFUL)? {
+        // The old epoch has gone on writing since, which is no reason to start over.
+        let first_revision = staged.staging.first_revision;
+        if first_revision > highest.saturating_add(STRIDE / 2)
+            && staged.staging == (Staging { first_revision, ..wanted.clone() })
+        {
+            return Ok(staged);
+        }
+    }
+    let is_own_data = matches!(wanted.from, DataSource::Volume { .. });
+    let step = RecoveryStep::Stage(Box::new(wanted));
+    match pass.memory.refusal_of(&step) {
+        Some(why) if is_own_data => {
+            operation.fail(format!("{why}; `berth recover --give-up {}` does without it", claim.berth))
+        }
+        Some(why) => operation.fail(why.to_owned()),
+        None => act(step),
+    }
+}
+
+/// The old data stays on each volume. After a loss, though, one member is better than none.
+fn ensure_others_have_room(Attempt { operation, recovery, claim, view, .. }: Attempt<'_>, staged: &Staged) -> Flow {
+    let needed = staged.db_bytes + NEW_LOG_BYTES;
+    for report in view.reports.iter().filter(|_| !matches!(recovery.goal, Goal::Best { .. })) {
+        if let (Some(berth), Some(free)) = (report.berth, report.free_bytes)
+            && berth != claim.berth
+            && !recovery.given_up.contains(&berth)
+            && free < needed
+        {
+            let goal = &recovery.goal;
+            return operation.fail(format!("{}; {goal} is possible then", no_room(berth, free, needed)));
+        }
+    }
+    Ok(())
+}
+
+fn no_room(berth: BerthName, free: u64, needed: u64) -> String {
+    let (free, needed) = (format_size(free), format_size(needed));
+    format!("{berth}'s volume has {free} free, and needs {needed}; delete what is under aside/ on it, or enlarge it")
+}

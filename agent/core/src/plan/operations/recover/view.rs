@@ -1,0 +1,83 @@
+//! What a recovery is judged by, and what this holder adds to that.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::model::{Report, Survey, VolumeReport};
+use crate::observe::{Backups, Inventory, Reports, Source, Unit};
+use crate::plan::engine::{Flow, Optional, Pass};
+use crate::plan::facts::pace::WATCHFUL;
+use crate::plan::{Blocker, facts, member};
+use crate::prospects::is_sealed_now;
+use crate::record::Record;
+
+const NO_BACKUPS: &Backups = &Backups { newest: None, highest_revision: 0 };
+
+pub struct View<'a> {
+    pub inventory: &'a Inventory,
+    /// The live ones, and those that tell of a seal.
+    pub reports: Vec<&'a Report>,
+    pub backups: &'a Backups,
+}
+
+impl<'a> View<'a> {
+    pub fn take(pass: &mut Pass<'a>, record: &Record, pace: Duration) -> Flow<Self> {
+        let slower = pace.max(WATCHFUL) * 2;
+        let (inventory, reports, backups) =
+            (pass.look::<Inventory>(slower), pass.look::<Reports>(pace), pass.look::<Backups>(slower));
+        let is_believed = |it: &&Report| pass.memory.is_live(it, pass.now.steady) || is_sealed_now(record, it);
+        Ok(Self {
+            inventory: inventory?,
+            reports: reports?.0.iter().map(Arc::as_ref).filter(is_believed).collect(),
+            // With backups off, the instance may have no right to look for any.
+            backups: if pass.config.backup.enabled { backups? } else { backups.optional()?.unwrap_or(NO_BACKUPS) },
+        })
+    }
+
+    /// The last revision that anybody is known to have, or may have, served.
+    pub fn highest_revision(&self, record: &Record) -> i64 {
+        let running = self.reports.iter().filter_map(|report| Some(report.member.as_ref()?.revision));
+        let surveyed = self.reports.iter().filter_map(|report| Some(report.data.as_ref()?.reach()?.at_most()));
+        let first = record.origin.as_ref().map(|origin| origin.first_revision);
+        running.chain(surveyed).chain(first).fold(self.backups.highest_revision, i64::max)
+    }
+}
+
+pub fn lacks_quorum(pass: &Pass<'_>) -> bool {
+    matches!(pass.member_wait, Some(Blocker::NoQuorum { .. } | Blocker::DamagedData { .. }))
+}
+
+/// A survey reads the whole log, so it is taken only when somebody may have to choose a source.
+fn is_survey_wanted(pass: &Pass<'_>) -> bool {
+    let is_recovering = facts::last_record(pass).is_some_and(|record| record.recovery().is_some());
+    facts::last_stamp(pass)
+        .is_some_and(|stamp| stamp.seal.is_some() || lacks_quorum(pass) || (is_recovering && stamp.member.is_none()))
+}
+
+pub fn keep_survey(pass: &mut Pass<'_>) {
+    if is_survey_wanted(pass) {
+        pass.watch(Source::Survey, WATCHFUL);
+    }
+}
+
+pub fn volume_report(pass: &mut Pass<'_>) -> Option<VolumeReport> {
+    let (claim, stamp) = (facts::held(pass).ok()?, facts::last_stamp(pass)?);
+    if !is_survey_wanted(pass) || stamp.cluster != pass.config.cluster {
+        return None;
+    }
+    // Starting or stopping etcd voids both, so a survey beside a stopped unit was taken after the stop.
+    let (unit, survey) = (pass.look::<Unit>(WATCHFUL).ok()?, pass.look::<Survey>(WATCHFUL).ok()?);
+    let (exit, is_stopped) = if let Unit::Stopped { exit } = unit { (exit.as_ref(), true) } else { (None, false) };
+    Some(VolumeReport {
+        identity: stamp.identity.clone(),
+        epoch: stamp.epoch.clone(),
+        host: claim.address.host().clone(),
+        is_copy: stamp.volume != claim.volume,
+        sealed: stamp.seal.as_ref().filter(|_| is_stopped).map(|seal| seal.request.clone()),
+        survey: match member::known_damage(pass, exit) {
+            _ if stamp.member.is_none() => Survey::Nothing,
+            Some(cause) => Survey::Damage { cause },
+            None => survey.clone(),
+        },
+    })
+}
