@@ -137,6 +137,17 @@ pub enum Order {
     },
     /// Opens a TCP port of the members' security group, or of the default group if there is no stack, to a range.
     Admit(u16, ipnet::Ipv4Net),
+    CreateBucket {
+        name: String,
+        region: String,
+    },
+    /// Replies with a map from each key under the prefix to its object, in hexadecimal.
+    GetObjects {
+        bucket: String,
+        prefix: String,
+    },
+    /// Writes an object that is given in hexadecimal.
+    PutBytes(String, String),
     /// Replies with the keys in the lab's bucket.
     ListObjects,
     /// Replies with the object's text, or null.

@@ -73,6 +73,12 @@ pub fn carry_out(cloud: &mut Cloud, order: Order) -> Result<Value> {
         Order::PutRole { name, policy } => roles::put(cloud, &name, Policy::parse(&policy)?.into())?,
         Order::PutPolicy { name, policy } => return Ok(cloud.put_policy(&name, Policy::parse(&policy)?)?.into()),
         Order::Admit(port, range) => firewall::admit(cloud, port, Some(range))?,
+        Order::CreateBucket { name, region } => cloud.create_bucket_in(&name, &region)?,
+        Order::GetObjects { bucket, prefix } => {
+            let keys = survey::keys_in(cloud, &bucket).into_iter().filter(|key| key.starts_with(&prefix));
+            return keys.map(|key| Ok((key.clone(), hex::encode(&cloud.get_object(&bucket, &key)?.body)))).collect();
+        }
+        Order::PutBytes(key, bytes) => drop(cloud.put_object(BUCKET, &key, hex::decode(bytes)?, &Condition::None)?),
         Order::ListObjects => return Ok(survey::keys(cloud).into()),
         Order::GetObject(key) => {
             return Ok(cloud

@@ -92,7 +92,11 @@ fn stack(stack: &Stack) -> StackView {
 
 /// The keys in the lab's bucket.
 pub fn keys(cloud: &Cloud) -> Vec<String> {
-    let page = |continuation| cloud.list_objects(BUCKET, &Listing { continuation, ..Listing::default() }).ok();
+    keys_in(cloud, BUCKET)
+}
+
+pub fn keys_in(cloud: &Cloud, bucket: &str) -> Vec<String> {
+    let page = |continuation| cloud.list_objects(bucket, &Listing { continuation, ..Listing::default() }).ok();
     let pages = std::iter::successors(page(None), |last| page(Some(last.next.clone()?)));
     pages.flat_map(|page| page.objects).map(|object| object.key.clone()).collect()
 }

@@ -13,12 +13,14 @@
 //! A `host` is an instance ID or a berth, which stands for its holder. A `volume` is a volume ID or a berth.
 
 mod access;
+mod bucket;
 mod bystanders;
 mod cloud;
 mod command;
 mod etcd;
 mod judge;
 mod setup;
+mod state;
 mod status;
 mod writer;
 
@@ -33,8 +35,9 @@ use serde::de::DeserializeOwned;
 pub use self::bystanders::Bystanders;
 pub use self::cloud::{agent_user_data, berth_tags};
 pub use self::command::{Output, Running};
-pub use self::judge::{Verdict, Violation};
+pub use self::judge::{Kept, Verdict, Violation};
 pub use self::setup::{Setup, lab_binary};
+pub use self::state::{Entry, State};
 pub use self::status::{BerthStatus, Health, Role, Status};
 pub use self::writer::{Pacing, Writer};
 pub use crate::control::*;

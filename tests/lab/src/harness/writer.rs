@@ -11,7 +11,7 @@ use etcd_client::{Client, GetOptions};
 use tokio::time::{sleep, timeout};
 
 use super::etcd::{Access, as_client};
-use super::judge::{Acknowledgement, ENOUGH_WRITES, Holdings, Verdict, judge, longest_gap, value_of};
+use super::judge::{Acknowledgement, ENOUGH_WRITES, Holdings, Kept, Verdict, judge, longest_gap, value_of};
 use super::{Lab, must, poll};
 use crate::control::Control;
 use crate::enter::ClientHost;
@@ -116,22 +116,39 @@ impl Writer {
     /// acknowledged write, and that only one cluster ever served.
     #[track_caller]
     pub fn finish(self) -> Verdict {
+        self.finish_after(&[])
+    }
+
+    /// The same after restores or recoveries. `ended` says what is left of each epoch before the present one.
+    #[track_caller]
+    pub fn finish_after(mut self, ended: &[Kept]) -> Verdict {
         self.wait_for_more(ENOUGH_WRITES);
-        let verdict = self.verdict();
-        let violations: Vec<_> = verdict.violations.iter().map(ToString::to_string).collect();
-        assert!(violations.is_empty(), "{}", violations.join("\n"));
-        verdict
+        must(self.stop());
+        passed(self.judge_now(ended))
+    }
+
+    /// Asserts the same, and goes on writing.
+    #[track_caller]
+    pub fn check_after(&self, ended: &[Kept]) -> Verdict {
+        self.wait_for_more(ENOUGH_WRITES);
+        passed(self.judge_now(ended))
     }
 
     /// Stops and judges, without asserting anything.
     #[track_caller]
     pub fn verdict(mut self) -> Verdict {
         must(self.stop());
+        self.judge_now(&[])
+    }
+
+    fn judge_now(&self, ended: &[Kept]) -> Verdict {
+        // Before the reads, which owe nothing to a later write.
+        let history = self.shared.state().history.clone();
         let members = poll(self.patience, || {
             let read = on_own_thread(|| as_client(&self.control, async |host| read_back(&host, &self.prefix).await));
             read.ok().filter(|members| !members.is_empty())
         });
-        judge(&self.shared.state().history, &members.unwrap_or_default())
+        judge(&history, &members.unwrap_or_default(), ended)
     }
 
     fn stop(&mut self) -> Result<()> {
@@ -139,6 +156,13 @@ impl Writer {
         self.threads.iter().for_each(|thread| thread.thread().unpark());
         self.threads.drain(..).try_for_each(|thread| thread.join().ok().context("the writer panicked")?)
     }
+}
+
+#[track_caller]
+fn passed(verdict: Verdict) -> Verdict {
+    let violations: Vec<_> = verdict.violations.iter().map(ToString::to_string).collect();
+    assert!(violations.is_empty(), "{}", violations.join("\n"));
+    verdict
 }
 
 impl Drop for Writer {

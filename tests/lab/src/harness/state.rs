@@ -1,0 +1,50 @@
+//! All that etcd holds at one revision.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use etcd_client::{GetOptions, KeyValue};
+
+use super::{Lab, poll};
+
+const READ_LIMIT: Duration = Duration::from_secs(10);
+
+#[derive(Clone, Debug)]
+pub struct State {
+    pub cluster: u64,
+    /// The cluster's at the time of the read, whichever was asked for.
+    pub revision: i64,
+    pub keys: BTreeMap<String, Entry>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Entry {
+    pub value: String,
+    pub created: i64,
+    pub modified: i64,
+    pub version: i64,
+    pub lease: i64,
+}
+
+fn entry(pair: &KeyValue) -> (String, Entry) {
+    let [key, value] = [pair.key(), pair.value()].map(|bytes| String::from_utf8_lossy(bytes).into_owned());
+    let (created, modified) = (pair.create_revision(), pair.mod_revision());
+    (key, Entry { value, created, modified, version: pair.version(), lease: pair.lease() })
+}
+
+impl Lab {
+    /// The keys that start with a slash, by a linearizable read that it waits for. Revision 0 is the latest.
+    #[track_caller]
+    pub fn state_at(&self, endpoint: &str, revision: i64) -> State {
+        let mut last_error = String::new();
+        let state = poll(self.patience, || {
+            let options = GetOptions::new().with_prefix().with_revision(revision);
+            let reply = self.with_etcd(endpoint, READ_LIMIT, async |client| client.get("/", Some(options)).await);
+            let reply = reply.inspect_err(|error| last_error = format!("{error:#}")).ok()?;
+            let (header, keys) = (reply.header()?, reply.kvs().iter().map(entry).collect());
+            Some(State { cluster: header.cluster_id(), revision: header.revision(), keys })
+        });
+        let Some(state) = state else { panic!("{endpoint} did not give revision {revision}: {last_error}") };
+        state
+    }
+}
