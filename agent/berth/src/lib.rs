@@ -1,4 +1,5 @@
 pub mod aws;
+pub mod backups;
 pub mod bucket;
 pub mod cli;
 pub mod config_file;

@@ -1,5 +1,7 @@
 //! The cluster's objects in S3: the record, the reports, the CAs, and what clients ask and are told.
 
+mod asks;
+mod bulk;
 mod clients;
 mod objects;
 mod reports;
@@ -16,6 +18,8 @@ use berth_core::observe::BucketRecord;
 use berth_core::record::Record;
 use berth_core::step::{BucketStep, Done, Outcome};
 
+pub use bulk::Listed;
+pub(crate) use bulk::{Download, Upload};
 pub use clients::{RequestPath, StoredIssued};
 use objects::{Expect, Objects};
 pub use reports::{ReportListing, StoredReport};
@@ -24,6 +28,7 @@ pub(crate) use staging::LastStack;
 const RECORD: &str = "record.json";
 const KEYS: &str = "pki/authorities.json";
 const BACKUPS: &str = "backups/";
+const IMPORTS: &str = "imports/";
 
 /// A few keys and certificates take some kilobytes.
 const KEYS_BYTES_MAX: usize = 256 << 10;

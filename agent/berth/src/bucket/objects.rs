@@ -29,6 +29,7 @@ pub(super) struct Objects {
     pub(super) client: Client,
     pub(super) bucket: Arc<str>,
     root: Arc<str>,
+    pub(super) kms_key: Option<Arc<str>>,
 }
 
 pub(super) struct Object {
@@ -61,7 +62,7 @@ impl Objects {
         // Only AWS's own endpoints have a DNS name for every bucket.
         let custom_endpoint = sdk.endpoint_url().is_some() || env::var_os("AWS_ENDPOINT_URL_S3").is_some();
         let config = aws_sdk_s3::config::Builder::from(sdk).force_path_style(custom_endpoint);
-        Self { client: Client::from_conf(config.build()), bucket: bucket.into(), root: root.into() }
+        Self { client: Client::from_conf(config.build()), bucket: bucket.into(), root: root.into(), kms_key: None }
     }
 
     pub(super) fn url(&self, key: &str) -> String {
@@ -109,17 +110,22 @@ impl Objects {
     }
 
     pub(super) async fn any_under(&self, folder: &str) -> Result<bool, Fault> {
-        Ok(!self.list_some(folder, Some(1)).await?.entries.is_empty())
+        Ok(!self.list_some(folder, Some(1), PAGES_MAX).await?.entries.is_empty())
     }
 
     pub(super) async fn list(&self, folder: &str) -> Result<Listing, Fault> {
-        self.list_some(folder, None).await
+        self.list_some(folder, None, PAGES_MAX).await
     }
 
     /// A page may be short, or even empty, and not be the last.
-    async fn list_some(&self, folder: &str, enough: Option<u16>) -> Result<Listing, Fault> {
+    pub(super) async fn list_some(
+        &self,
+        folder: &str,
+        enough: Option<u16>,
+        pages_max: usize,
+    ) -> Result<Listing, Fault> {
         let (clock, mut entries, mut token) = (Clock::default(), Vec::new(), None);
-        for _ in 0..PAGES_MAX {
+        for _ in 0..pages_max {
             let call = self.client.list_objects_v2().bucket(&*self.bucket).prefix(self.full(folder));
             let call = call.set_max_keys(enough.map(i32::from)).set_continuation_token(token);
             let page = call.customize().interceptor(clock.clone()).send().await;

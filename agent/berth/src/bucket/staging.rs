@@ -11,14 +11,16 @@ use serde::{Deserialize, Serialize};
 use tokio::time::timeout;
 
 use super::objects::Expect;
-use super::{BACKUPS, Bucket, RECORD, clients, reports};
+use super::shelve::record_last;
+use super::{BACKUPS, Bucket, IMPORTS, RECORD, clients, reports};
 use crate::aws::fault::{During, shorten};
 
 const LAST_STACK: &str = "deploy/last-stack.json";
 const NOTE_PATIENCE: Duration = Duration::from_secs(3);
 const REASON_BYTES_MAX: usize = 2000;
 /// Only these are Berth's. The cluster's folder may also hold another cluster, or somebody's own files.
-const FOLDERS: [&str; 7] = [reports::FOLDER, BACKUPS, clients::FOLDER, "deploy/", "failures/", "pki/", "software/"];
+const OWN: [&str; 9] =
+    [reports::FOLDER, BACKUPS, IMPORTS, clients::FOLDER, "deploy/", "failures/", "pki/", "software/", RECORD];
 
 /// Why an instance signalled FAILURE. The signal has no room for that, and the instance's report goes when it does.
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
@@ -125,18 +127,13 @@ impl Bucket {
         T::decode(&object.bytes).map(Some).map_err(|bad| anyhow::anyhow!("{}: {bad}", self.objects.url(key)))
     }
 
-    /// The keys of all that Berth has written for the cluster. The record is last: while it stays, nobody founds one.
+    /// The keys of all that Berth has written for the cluster.
     pub(crate) async fn own_keys(&self) -> Result<Vec<String>, Fault> {
-        let mut keys = Vec::new();
-        for start in FOLDERS.into_iter().chain([RECORD]) {
-            let found = self.objects.list(start).await?.entries.into_iter().map(|entry| entry.key);
-            keys.extend(found.filter(|key| start.ends_with('/') || key == start));
-        }
-        Ok(keys)
+        self.keys_at(&OWN).await
     }
 
-    pub(crate) async fn delete(&self, key: &str) -> Result<(), Fault> {
-        self.objects.delete(key, None).await
+    pub(crate) async fn delete(&self, keys: &[String]) -> Result<(), Fault> {
+        record_last(keys, |key| self.objects.delete(key, None)).await
     }
 }
 

@@ -6,14 +6,15 @@ use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::time::Duration;
 
-use berth_core::model::{Fault, Moment};
+use berth_core::model::{BackupReport, Fault, Moment};
 use berth_core::observe::{Reading, Source, Unit};
-use berth_core::plan::{Agent, Lane, Plan};
-use berth_core::step::{Outcome, Step};
+use berth_core::plan::{Agent, Lane, Plan, Situation};
+use berth_core::step::{HostStep, Outcome, Step};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tracing::{debug, info, trace, warn};
 
+use super::backup::Wires;
 use super::clock::Clock;
 use super::signing::is_signer;
 use super::stop::{Stop, StopSignals};
@@ -47,6 +48,11 @@ pub struct MainLoop {
     shutting_down: bool,
     /// Whether this agent is the one to sign clients' requests.
     signs: watch::Sender<bool>,
+    situation: watch::Sender<Situation>,
+    /// A step is stopping etcd, which would wait for any stream that is open.
+    stopping_etcd: watch::Sender<bool>,
+    /// What the jobs beside the loop want in the report.
+    backups: watch::Sender<BackupReport>,
 }
 
 impl MainLoop {
@@ -62,6 +68,9 @@ impl MainLoop {
             watched: None,
             shutting_down: false,
             signs: watch::Sender::new(false),
+            situation: watch::Sender::default(),
+            stopping_etcd: watch::Sender::new(false),
+            backups: watch::Sender::default(),
         }
     }
 
@@ -69,7 +78,11 @@ impl MainLoop {
         tokio::spawn(self.world.signing().run(self.signs.subscribe()));
         let world = self.world.clone();
         self.tasks.spawn(async move { Event::Stop(signals.wait(&world.machine).await) });
+        let (situation, stopping_etcd) = (self.situation.subscribe(), self.stopping_etcd.subscribe());
+        self.world.backups.clone().start(Wires { situation, stopping_etcd, report: self.backups.clone() });
+        let mut backups = self.backups.subscribe();
         loop {
+            self.agent.hear_of_backups(backups.borrow_and_update().clone());
             let plan = self.agent.plan(self.clock.now());
             if self.shutting_down && plan.may_exit {
                 return info!("berth agent stopped, as the host is shutting down");
@@ -81,6 +94,7 @@ impl MainLoop {
                 tokio::select! {
                     Some(joined) = self.tasks.join_next() => Some(joined),
                     () = self.clock.sleep_until(wake_at) => None,
+                    _ = backups.changed() => None,
                 }
             };
             let mut next = self.systemd.alive_during(wait).await;
@@ -99,6 +113,7 @@ impl MainLoop {
         for (lane, step) in steps {
             debug!(%lane, "starting: {step}");
             self.busy.insert(lane);
+            self.mind_stop(&step, true);
             let outcome = self.world.clone().execute(step.clone(), self.agent.notes().clone());
             self.tasks.spawn(async move { Event::Stepped(lane, step, outcome.await) });
         }
@@ -115,7 +130,15 @@ impl MainLoop {
         wake_at
     }
 
+    fn mind_stop(&self, step: &Step, is_running: bool) {
+        if matches!(step, Step::Host(HostStep::StopEtcd)) {
+            self.stopping_etcd.send_replace(is_running);
+        }
+    }
+
     fn tell(&mut self) {
+        let situation = self.agent.situation(self.clock.now());
+        self.situation.send_if_modified(|known| std::mem::replace(known, situation) != *known);
         let waits = self.agent.waits().map(|(lane, blocker)| (lane, blocker.reason()));
         self.story.waits(waits, |lane| self.busy.contains(&lane));
         self.systemd.status(self.agent.summary());
@@ -132,6 +155,7 @@ impl MainLoop {
             }
             Event::Stepped(lane, step, outcome) => {
                 self.busy.remove(&lane);
+                self.mind_stop(&step, false);
                 self.story.stepped(lane, &step, &outcome);
                 self.agent.stepped(lane, self.clock.steady(), outcome);
             }

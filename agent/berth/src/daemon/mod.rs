@@ -1,5 +1,6 @@
 //! `berth run`: the process around the planner.
 
+mod backup;
 mod bad_config;
 mod bounded;
 mod clock;
@@ -7,6 +8,7 @@ mod identity;
 mod keys;
 mod log;
 mod main_loop;
+mod recovery;
 mod signing;
 mod stop;
 mod story;

@@ -7,12 +7,15 @@ use std::time::Duration;
 use berth_core::config::Config;
 use berth_core::model::{Fault, FaultKind, Notes, Report, Verdict};
 use berth_core::observe::{Focus, Me, Reading, Source};
-use berth_core::step::{CloudStep, EtcdStep, Outcome, Step};
+use berth_core::step::{CloudStep, EtcdStep, HostStep, Outcome, Step};
 
+use super::backup::Backups;
 use super::bounded::bounded;
 use super::keys::Keys;
+use super::recovery::Recoverer;
 use super::signing::Signing;
 use crate::aws::{Aws, Metadata, load_sdk_config};
+use crate::backups::Store;
 use crate::bucket::Bucket;
 use crate::etcd::{Members, addresses_of};
 use crate::host::{Fetcher, Machine, Owner, Paths};
@@ -31,8 +34,10 @@ pub struct World {
     aws: Aws,
     bucket: Bucket,
     fetcher: Option<Fetcher>,
-    members: Members,
+    members: Arc<Members>,
+    pub backups: Backups,
     keys: Arc<Keys>,
+    recoverer: Recoverer,
 }
 
 impl World {
@@ -41,16 +46,24 @@ impl World {
         let sdk = load_sdk_config(Some(me.region.clone())).await;
         let bucket = Bucket::new(&sdk, &config.bucket, &config.prefix, &config.cluster);
         let keys = Arc::new(Keys::new(config.clone(), machine.clone(), bucket.clone(), etcd_owner));
+        let members = Arc::new(Members::new(config.clone(), keys.credentials()));
+        let backups = Backups::new(config.clone(), &sdk, bucket.clone(), members.clone());
         Self {
             aws: Aws::new(&sdk, config.clone(), me),
             fetcher: Fetcher::new(&config, &Paths::default(), bucket.clone()),
-            members: Members::new(config.clone(), keys.credentials()),
+            recoverer: Recoverer::new(config.clone(), machine.clone(), backups.store.clone(), etcd_owner),
+            backups,
+            members,
             config,
             machine,
             metadata,
             bucket,
             keys,
         }
+    }
+
+    pub fn store(&self) -> Store {
+        self.backups.store.clone()
     }
 
     pub fn signing(&self) -> Signing {
@@ -70,7 +83,7 @@ impl World {
     /// `notes` are those that the step was planned with.
     pub async fn execute(self: Arc<Self>, step: Step, notes: Notes) -> Outcome {
         let (kind, deadline) = match &step {
-            Step::Host(_) => (FaultKind::Host, LONG),
+            Step::Host(_) | Step::Recovery(_) => (FaultKind::Host, LONG),
             Step::Note(_) => (FaultKind::Host, SHORT),
             Step::Cloud(CloudStep::UpsertName { .. }) | Step::Etcd(EtcdStep::Hash { .. }) => {
                 (FaultKind::Undecided, MEDIUM)
@@ -108,6 +121,9 @@ impl World {
             Source::Unit => self.machine.unit().await?.into(),
             Source::Local => self.members.probe(None).await.into(),
             Source::Peers => self.members.peers(&focus.peers).await.into(),
+            Source::Backups => self.recoverer.backups().await?.into(),
+            Source::Survey => self.machine.survey().await?.into(),
+            Source::Staged => self.machine.staged().await?.into(),
             Source::PeerAddresses => addresses_of(focus.peers).await.into(),
         })
     }
@@ -123,7 +139,13 @@ impl World {
             }
             Step::Bucket(step) => self.bucket.execute(step).await,
             Step::Keys(step) => self.keys.execute(step).await,
-            Step::Host(step) => self.machine.execute(step, self.keys.paths()).await,
+            Step::Host(step) => {
+                if let HostStep::Unmount { .. } = step {
+                    self.recoverer.let_go_of_the_volume();
+                }
+                self.machine.execute(step, self.keys.paths()).await
+            }
+            Step::Recovery(step) => self.recoverer.execute(step).await,
             Step::Etcd(step) => self.members.execute(step).await,
         }
     }

@@ -7,6 +7,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use berth_core::config::Config;
 use berth_core::model::Host;
 use etcd_client::{Certificate, Client, ConnectOptions, Identity, TlsOptions};
+use tonic::transport::Channel;
 
 use super::error::CallError;
 
@@ -52,17 +53,30 @@ impl Clients {
     /// A client that resolves the member's name and connects when it is first used.
     pub async fn fresh(&self, via: Option<&Host>) -> Result<Fresh, CallError> {
         let credentials = self.current().credentials.clone();
-        let mut options = ConnectOptions::default();
-        if self.config.tls.enabled {
-            let Credentials { ca, cert, key, own_host } = credentials.as_ref().ok_or(CallError::NoCertificate)?;
-            let tls = TlsOptions::new()
-                .ca_certificate(Certificate::from_pem(ca))
-                .identity(Identity::from_pem(cert, key))
-                .domain_name(via.unwrap_or(own_host).as_str());
-            options = options.with_tls(tls);
-        }
+        let options = ConnectOptions::default();
+        let options = self.tls(via, credentials.as_ref())?.into_iter().fold(options, ConnectOptions::with_tls);
         let client = Client::connect([address_of(via).client_url(&self.config)], Some(options)).await?;
         Ok(Fresh { client, credentials })
+    }
+
+    /// A bare connection to the local member, made when it is first used.
+    pub fn local_channel(&self) -> Result<Channel, CallError> {
+        let credentials = self.current().credentials.clone();
+        let url = address_of(None).client_url(&self.config);
+        let mut endpoint = Channel::from_shared(url).map_err(etcd_client::Error::from)?;
+        if let Some(tls) = self.tls(None, credentials.as_ref())? {
+            endpoint = endpoint.tls_config(tls).map_err(etcd_client::Error::from)?;
+        }
+        Ok(endpoint.connect_lazy())
+    }
+
+    fn tls(&self, via: Option<&Host>, credentials: Option<&Credentials>) -> Result<Option<TlsOptions>, CallError> {
+        if !self.config.tls.enabled {
+            return Ok(None);
+        }
+        let Credentials { ca, cert, key, own_host } = credentials.ok_or(CallError::NoCertificate)?;
+        let tls = TlsOptions::new().ca_certificate(Certificate::from_pem(ca)).identity(Identity::from_pem(cert, key));
+        Ok(Some(tls.domain_name(via.unwrap_or(own_host).as_str())))
     }
 
     pub fn keep(&self, via: Option<&Host>, Fresh { client, credentials }: Fresh) {

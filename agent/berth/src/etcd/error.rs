@@ -29,6 +29,9 @@ pub(super) enum Answer {
     NoSuchMember,
     /// etcd's auth is on, and the agent is not its `root`.
     Unauthorised,
+    /// Answers to a login.
+    AuthOff,
+    BadLogin,
     /// A read met a change of leader, and would succeed now.
     LeaderChanged,
     /// Any other refusal that surely changed nothing.
@@ -38,7 +41,7 @@ pub(super) enum Answer {
 }
 
 /// Whole messages, because one is a prefix of another.
-const ANSWERS: [(&str, Answer); 19] = [
+const ANSWERS: [(&str, Answer); 21] = [
     ("Peer URLs already exists", Answer::MemberExists),
     ("member ID already exist", Answer::MemberExists),
     ("can only promote a learner member", Answer::AlreadyVoter),
@@ -47,6 +50,8 @@ const ANSWERS: [(&str, Answer); 19] = [
     ("permission denied", Answer::Unauthorised),
     ("user name is empty", Answer::Unauthorised),
     ("user name not found", Answer::Unauthorised),
+    ("authentication is not enabled", Answer::AuthOff),
+    ("authentication failed, invalid user ID or password", Answer::BadLogin),
     ("can only promote a learner member which is in sync with leader", Answer::Refusal),
     ("unhealthy cluster", Answer::Refusal),
     ("too many learner members in cluster", Answer::Refusal),

@@ -3,9 +3,11 @@
 mod addresses;
 mod clients;
 mod error;
+mod feed;
 mod knock;
 mod probe;
 mod steps;
+mod watch;
 
 use std::sync::Arc;
 
@@ -14,6 +16,8 @@ use berth_core::config::Config;
 pub use addresses::addresses_of;
 use clients::Clients;
 pub use clients::Credentials;
+pub use feed::{Feed, Progress, SnapshotStream};
+pub use watch::{Event, KeyValue, Revision, Watch, WatchEnd};
 
 /// The members of one cluster, as this agent reaches them. Wherever a method takes an optional host, `None` is the
 /// local member, on the loopback address.

@@ -23,7 +23,7 @@ const DOUBT_AFTER: Duration = Duration::from_millis(250);
 /// The TCP connections start this late, because etcd logs each of them as a failed handshake.
 const KNOCK_AFTER: Duration = Duration::from_millis(500);
 /// Nothing writes this key.
-const READ_KEY: &str = "\0berth-probe";
+pub(super) const READ_KEY: &str = "\0berth-probe";
 
 impl Members {
     /// Probes all of them at once.
