@@ -9,6 +9,8 @@ mod link;
 mod owner;
 mod paths;
 pub(crate) mod programs;
+mod proof;
+mod staged;
 mod state;
 mod steps;
 pub(crate) mod tool;
@@ -29,6 +31,7 @@ use self::disk::{Disks, Queue, Volume};
 pub use self::fetch::Fetcher;
 pub use self::owner::Owner;
 pub use self::paths::Paths;
+pub use self::staged::Workshop;
 pub use self::state::Lock;
 use self::unit::EtcdUnit;
 pub use self::unit::launch_etcd;
@@ -50,6 +53,7 @@ struct Inner {
     disks: Arc<Disks>,
     unit: EtcdUnit,
     programs: programs::Finder,
+    surveys: data::Surveys,
     resolver: Worker,
     root_disk: Worker,
 }
@@ -81,6 +85,7 @@ impl Machine {
             disks: Arc::new(Disks::new(paths.clone(), &config)),
             unit: EtcdUnit::new(paths.clone()),
             programs: programs::Finder::default(),
+            surveys: data::Surveys::default(),
             resolver: Worker::default(),
             root_disk: Worker::default(),
             config,

@@ -78,7 +78,7 @@ impl Inner {
         self.disks.on_volume(Queue::Write, self.config.disk.probe_deadline, job).await
     }
 
-    async fn require_stopped(&self) -> Result<()> {
+    pub(super) async fn require_stopped(&self) -> Result<()> {
         ensure!(!self.unit.is_running().await?, "etcd is running");
         Ok(())
     }
@@ -115,6 +115,8 @@ impl Inner {
         let prepare = move |volume: &Volume| {
             ensure!(volume.has_programs(version), "the volume has no etcd {version}");
             ensure!(!resumes || volume.data()? == Data::Wal, "the volume holds no member to resume");
+            // What a crash has left of a proof may take the room that etcd needs.
+            let _ = super::proof::clear(volume);
             volume.give_data_to(owner)?;
             volume.mark_unclean()?;
             Ok(volume.device)

@@ -1,6 +1,9 @@
 //! etcd's data directory while etcd is not running. Checking it changes nothing in it.
 
-mod bolt;
+mod frame;
+mod log;
+mod salvage;
+mod survey;
 mod wal;
 
 use std::fs::File;
@@ -9,9 +12,13 @@ use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::time::Duration;
 
+use berth_backup::Inspection;
 use berth_core::etcd::EtcdVersion;
+use berth_core::model::MemberId;
 use berth_core::observe::Data;
 
+pub use self::salvage::copy_with_log_committed;
+pub use self::survey::Surveys;
 use super::{Owner, files, programs, tool};
 
 const WAL: &str = "member/wal";
@@ -52,17 +59,11 @@ pub fn presence(data: &Path) -> io::Result<Data> {
 
 /// Checks the log, and that the database goes with it. Says whether there is a database for `check_database`.
 pub fn check_files(data: &Path, version: EtcdVersion) -> Result<bool, Trouble> {
-    let reach = wal::verify(&data.join(WAL))?;
+    let reach = wal::verify(&data.join(WAL), |_| ())?;
     let database = files::if_present(File::open(data.join(DATABASE)))?;
     let size = database.as_ref().map(File::metadata).transpose()?.map_or(0, |file| file.len());
-    let Some(database) = database.filter(|_| size > 0) else {
-        // etcd rebuilds it from a complete log, or from a snapshot that it was about to apply.
-        let has_received = files::names(&data.join(SNAPSHOTS))?.iter().any(|name| name.ends_with(".snap.db"));
-        if reach.has_snapshot && !has_received {
-            return Err(Trouble::Damage("the database is missing".into()));
-        }
-        return Ok(false);
-    };
+    check_reach(data, &reach, size > 0)?;
+    let Some(database) = database.filter(|_| size > 0) else { return Ok(false) };
 
     // The tool maps the file and reads it page by page. On a cold volume that is slow, and a read error would look like
     // a file cut short. etcd is about to need these pages too.
@@ -70,12 +71,42 @@ pub fn check_files(data: &Path, version: EtcdVersion) -> Result<bool, Trouble> {
 
     // These series sync an entry before they apply it. In later ones a follower's database may rightly be ahead.
     if version.series() <= (3, 5)
-        && let Some(applied) = bolt::applied_index(&database).filter(|applied| *applied > reach.last_index)
+        // Judging the file's structure is left to etcd's own tool.
+        && let Ok(Inspection { consistent_index: Some(applied), .. }) = berth_backup::inspect(&database)
+        && applied > reach.last_index
     {
         let end = reach.last_index;
         return Err(Trouble::Damage(format!("the write-ahead log ends at entry {end}, but {applied} was applied")));
     }
     Ok(true)
+}
+
+/// etcd rebuilds a database from a complete log, or from a snapshot that it was about to apply.
+fn check_reach(data: &Path, reach: &wal::Reach, has_database: bool) -> Result<(), Trouble> {
+    let has_received = files::names(&data.join(SNAPSHOTS))?.iter().any(|name| name.ends_with(".snap.db"));
+    if reach.has_snapshot && !has_database && !has_received {
+        return Err(Trouble::Damage("the database is missing".into()));
+    }
+    Ok(())
+}
+
+/// `None` for one that etcd had only begun to make.
+fn inspect(database: &File) -> Result<Option<Inspection>, Trouble> {
+    match berth_backup::inspect(database) {
+        Ok(found) => Ok(Some(found)),
+        Err(berth_backup::Error::Empty) => Ok(None),
+        Err(berth_backup::Error::Io { source, .. }) => Err(source.into()),
+        Err(error) => Err(Trouble::Damage(format!("the database cannot be read: {error}"))),
+    }
+}
+
+pub fn database_bytes(data: &Path) -> io::Result<u64> {
+    Ok(files::if_present(data.join(DATABASE).metadata())?.map_or(0, |file| file.len()))
+}
+
+/// Whose log it is, if there is one.
+pub fn member_of(data: &Path) -> Result<Option<MemberId>, Trouble> {
+    (presence(data)? == Data::Wal).then(|| Ok(MemberId(log::Log::read(data)?.member))).transpose()
 }
 
 /// Has etcd's own tool walk the database, which it opens read-only. Only its verdict is damage: not its absence, its

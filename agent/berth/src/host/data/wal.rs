@@ -1,9 +1,8 @@
 //! Verifying etcd's write-ahead log, which no shipped command does.
 //!
-//! A file is a row of frames: a length of eight bytes, a protobuf record, and padding to a multiple of eight. Each
-//! record carries the CRC of all records' data so far. A power loss may drop any sectors of the writes since the last
-//! sync, which nobody was promised; etcd cuts those off. Such a tail is damage only where it can be shown to have been
-//! synced, since a false alarm on every member would keep the cluster down.
+//! A power loss may drop any sectors of the writes since the last sync, which nobody was promised; etcd cuts those
+//! off. Such a tail is damage only where it can be shown to have been synced, since a false alarm on every member
+//! would keep the cluster down.
 
 use std::fs::File;
 use std::io;
@@ -14,6 +13,7 @@ use nix::errno::Errno;
 use nix::unistd::{Whence, lseek};
 
 use super::Trouble;
+use super::frame::{Kind, Record, frame};
 use crate::host::files;
 
 const SECTOR: usize = 512;
@@ -21,8 +21,12 @@ const SECTOR: usize = 512;
 const LARGEST_FILE: u64 = 1 << 30;
 
 /// How far the intact log goes.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Debug)]
 pub struct Reach {
+    /// Its files, in order.
+    pub names: Vec<String>,
+    /// Where the next frame would go in the last of them, and the CRC that it would continue.
+    pub end: (usize, u32),
     /// The highest index of any entry or snapshot.
     pub last_index: u64,
     /// A raft snapshot was taken or received, so the log alone no longer rebuilds the database.
@@ -35,7 +39,8 @@ pub fn file_names(directory: &Path) -> io::Result<Vec<String>> {
     Ok(names)
 }
 
-pub fn verify(directory: &Path) -> Result<Reach, Trouble> {
+/// `visit` is shown each intact record.
+pub fn verify(directory: &Path, mut visit: impl FnMut(&Record)) -> Result<Reach, Trouble> {
     let mut names = file_names(directory)?;
     // etcd ignores the files that are not named SEQUENCE-INDEX.wal.
     names.retain(|name| name.len() == 37 && name[..33].bytes().all(|byte| byte == b'-' || byte.is_ascii_hexdigit()));
@@ -45,10 +50,10 @@ pub fn verify(directory: &Path) -> Result<Reach, Trouble> {
     let mut reader = Reader::default();
     for (number, name) in names.iter().enumerate() {
         let (bytes, written) = load(&directory.join(name))?;
-        let verified = reader.verify_file(&bytes, written, number + 1 == names.len());
+        let verified = reader.verify_file(&bytes, written, number + 1 == names.len(), &mut visit);
         verified.map_err(|what| Trouble::Damage(format!("the write-ahead log's file {name} {what}")))?;
     }
-    Ok(reader.reach())
+    Ok(reader.reach(names))
 }
 
 /// The content, and where its last written extent ends. Most of a young file is preallocated and need not be read.
@@ -75,104 +80,30 @@ fn load(path: &Path) -> io::Result<(Vec<u8>, usize)> {
     Ok((bytes, end as usize))
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Kind {
-    Metadata,
-    Entry,
-    State,
-    Crc,
-    Snapshot,
-}
-
-struct Record<'a> {
-    kind: Kind,
-    crc: u32,
-    data: &'a [u8],
-    /// Where the next frame starts.
-    end: usize,
-}
-
-impl<'a> Record<'a> {
-    fn at(bytes: &'a [u8], offset: usize) -> Option<Self> {
-        let (length, end) = frame(bytes, offset)?;
-        let (mut kind, mut crc, mut data) = (0, 0, &[][..]);
-        let mut rest = &bytes[offset + 8..][..length];
-        while !rest.is_empty() {
-            match field(&mut rest)? {
-                (1, Value::Number(number)) => kind = number,
-                (2, Value::Number(number)) => crc = number as u32,
-                (3, Value::Bytes(bytes)) => data = bytes,
-                _ => return None,
-            }
-        }
-        let kinds = [Kind::Metadata, Kind::Entry, Kind::State, Kind::Crc, Kind::Snapshot];
-        Some(Self { kind: *kinds.get((kind as usize).checked_sub(1)?)?, crc, data, end })
-    }
-
-    fn follows(&self, crc: u32) -> bool {
-        crc32c::crc32c_append(crc, self.data) == self.crc
-    }
-
-    /// A numeric field of the message in `data`.
-    fn number(&self, wanted: u64) -> u64 {
-        let mut rest = self.data;
-        let found = std::iter::from_fn(|| field(&mut rest)).find(|(tag, _)| *tag == wanted);
-        if let Some((_, Value::Number(number))) = found { number } else { 0 }
-    }
-}
-
-/// The record's length and the frame's end, unless the length is zero or leads out of the file.
-fn frame(bytes: &[u8], offset: usize) -> Option<(usize, usize)> {
-    let header = u64::from_le_bytes(*bytes.get(offset..)?.first_chunk()?);
-    let length = (header & (u64::MAX >> 8)) as usize;
-    let padding = if header >> 63 == 1 { (header >> 56) as usize & 7 } else { 0 };
-    let end = offset + 8 + length + padding;
-    (header != 0 && end <= bytes.len()).then_some((length, end))
-}
-
-enum Value<'a> {
-    Number(u64),
-    Bytes(&'a [u8]),
-}
-
-fn field<'a>(rest: &mut &'a [u8]) -> Option<(u64, Value<'a>)> {
-    let (key, number) = (varint(rest)?, varint(rest)?);
-    match key & 7 {
-        0 => Some((key >> 3, Value::Number(number))),
-        2 => Some((key >> 3, Value::Bytes(rest.split_off(..number as usize)?))),
-        _ => None,
-    }
-}
-
-fn varint(rest: &mut &[u8]) -> Option<u64> {
-    let mut number = 0;
-    for shift in (0..64).step_by(7) {
-        let byte = *rest.split_off_first()?;
-        number |= u64::from(byte & 0x7f) << shift;
-        if byte < 0x80 {
-            return Some(number);
-        }
-    }
-    None
-}
-
 #[derive(Default)]
 struct Reader {
     /// `None` before the first file, whose predecessors etcd may have purged.
     crc: Option<u32>,
+    offset: usize,
     last_index: u64,
     commit: u64,
     first_snapshot: Option<u64>,
 }
 
 impl Reader {
-    fn reach(&self) -> Reach {
+    fn reach(&self, names: Vec<String>) -> Reach {
         // etcd ignores a snapshot that was written but never committed.
         let has_snapshot = self.first_snapshot.is_some_and(|index| index <= self.commit);
-        Reach { last_index: self.last_index, has_snapshot }
+        Reach { names, end: (self.offset, self.crc.unwrap_or_default()), last_index: self.last_index, has_snapshot }
     }
 
-    fn verify_file(&mut self, bytes: &[u8], written: usize, is_last: bool) -> Result<(), String> {
+    fn verify_file(
+        &mut self,
+        bytes: &[u8],
+        written: usize,
+        is_last: bool,
+        visit: &mut impl FnMut(&Record),
+    ) -> Result<(), String> {
         // etcd syncs these two records before the file gets its name.
         let first = Record::at(bytes, 0).filter(|record| record.kind == Kind::Crc);
         let first = first.filter(|first| Record::at(bytes, first.end).is_some_and(|next| next.kind == Kind::Metadata));
@@ -184,9 +115,10 @@ impl Reader {
         let (mut crc, mut offset) = (first.crc, first.end);
         while let Some(record) = Record::at(bytes, offset).filter(|record| record.follows(crc)) {
             self.note(&record);
+            visit(&record);
             (crc, offset) = (record.crc, record.end);
         }
-        self.crc = Some(crc);
+        (self.crc, self.offset) = (Some(crc), offset);
 
         if let Some((_, end)) = frame(bytes, offset)
             && !(is_last && is_torn(bytes, offset + 8, end))

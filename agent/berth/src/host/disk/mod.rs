@@ -41,6 +41,8 @@ pub enum Queue {
     Write,
     Bulk,
     Probe,
+    Proof,
+    Survey,
 }
 
 struct Inspection {

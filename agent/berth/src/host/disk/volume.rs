@@ -102,7 +102,7 @@ impl Volume {
     }
 
     /// What etcd may still use.
-    fn free_bytes(&self) -> io::Result<u64> {
+    pub fn free_bytes(&self) -> io::Result<u64> {
         let space = nix::sys::statvfs::fstatvfs(&self.root)?;
         Ok(space.blocks_available().saturating_mul(space.fragment_size()))
     }

@@ -87,11 +87,11 @@ async fn what_an_earlier_cluster_left_is_never_built_over() {
     let volumes = desk.agents.found(Some("lab.test"));
     let by_name = "--dry-run --domain lab.test";
     desk.ask_for(by_name).await.says(0, "lab has run before, and resumes with its data");
-    desk.ask_for("--yes")
-        .await
-        .says_all(1, &["would not regain its quorum", "etcd-0 would no longer be at etcd-0.lab"]);
+    desk.ask_for("--dry-run").await.says(0, "resumes with its data at new addresses");
     desk.ask_for(&format!("{by_name} --members 1")).await.says(1, "etcd-1 would have no instance");
     desk.fake.cloud().delete_volume(&volumes[0]).unwrap();
+    let stuck = ["would not regain its quorum", "etcd-1 would no longer be at etcd-1.lab", "run `berth recover"];
+    desk.ask_for("--yes").await.says_all(1, &stuck);
     let moved = desk.ask_for(&format!("{by_name} --subnets @a,@b,@b")).await;
     moved.says(1, "etcd-0's volume is gone, etcd-2's volume is in us-east-1c");
     assert_eq!(desk.writes(), 0);

@@ -50,7 +50,7 @@ async fn members_that_have_only_their_addresses_are_not_deployed_anew_over_their
     desk.create("").await;
     desk.agents.found(None);
     desk.attended("destroy --confirm lab").await.says(0, "The members' addresses go with it");
-    desk.run("deploy --yes --bucket lab --agent agent").await.says(1, "would not regain its quorum");
+    desk.run("deploy --dry-run --bucket lab --agent agent").await.says(0, "resumes with its data at new addresses");
     assert_eq!(desk.status(), "none");
 }
 

@@ -24,7 +24,7 @@ pub async fn ensure_stopped(target: &Target) -> Result<()> {
 }
 
 /// Agents never found a cluster over what an earlier one left. Where they could not resume it either, a new stack would
-/// only wait until its timeout.
+/// wait until its timeout, unless somebody asks for a recovery.
 pub(super) async fn remains(subject: &Subject<'_>, found: &mut Findings) -> Result<(), Fault> {
     if subject.running.is_some() {
         return Ok(());
@@ -32,6 +32,7 @@ pub(super) async fn remains(subject: &Subject<'_>, found: &mut Findings) -> Resu
     let target = &subject.place.target;
     let (cluster, url) = (&target.cluster, target.bucket.url());
     let afresh = format!("to start empty, run `berth forget {} --confirm {cluster}`", subject.place.flags());
+    let recover = format!("berth recover {}", subject.place.flags());
     let record = if subject.place.has_bucket {
         target.bucket.record().await?
     } else {
@@ -40,16 +41,30 @@ pub(super) async fn remains(subject: &Subject<'_>, found: &mut Findings) -> Resu
     match record {
         BucketRecord::Unreadable(bad) => found.refuse(Check::Data, format!("{url}: {bad}")),
         BucketRecord::Present { record, .. } if record.cluster_id().is_none() => {}
-        BucketRecord::Present { record, .. } => match obstacles(subject, &record).await? {
-            Some(why) => found.refuse(Check::Data, format!("{cluster} would not regain its quorum: {why}; {afresh}")),
-            None => found.warn(Check::Data, format!("{cluster} has run before, and resumes with its data")),
+        BucketRecord::Present { record, .. } => match (record.recovery(), outlook(subject, &record).await?) {
+            (Some((request, _)), _) => found.warn(Check::Data, format!("{cluster} begins with {}", request.order)),
+            (None, Outlook::Resumes) => {
+                found.warn(Check::Data, format!("{cluster} has run before, and resumes with its data"));
+            }
+            (None, Outlook::Moves) => found.warn(
+                Check::Data,
+                format!("{cluster} has run before, and resumes with its data at new addresses, which clients need"),
+            ),
+            (None, Outlook::Stuck(why)) => found.refuse(
+                Check::Data,
+                format!(
+                    "{cluster} would not regain its quorum: {why}; to bring back what is left, pass --ignore data and \
+                     run `{recover}` while the stack waits; {afresh}"
+                ),
+            ),
         },
         BucketRecord::Absent { has_backups: true } => {
-            found.refuse(Check::Data, format!("{url} has backups and no record; {afresh}"));
+            let way_back = format!("to bring the cluster back from them, first run `{recover} --no-wait`");
+            found.refuse(Check::Data, format!("{url} has backups and no record; {way_back}; {afresh}"));
         }
         BucketRecord::Absent { has_backups: false } => {
             let mut used = target.account().volumes(&[]).await?;
-            used.retain(|it| it.state != VolumeState::Gone && matches!(it.usage, Some(Usage::Used | Usage::Retired)));
+            used.retain(|it| it.state != VolumeState::Gone && it.usage.is_some_and(Usage::has_held_data));
             if !used.is_empty() {
                 let ids = list(used.iter().map(|volume| &volume.id));
                 let why = format!("{cluster} has used {ids}, and {url} has no record; pass its --bucket, or, {afresh}");
@@ -60,25 +75,42 @@ pub(super) async fn remains(subject: &Subject<'_>, found: &mut Findings) -> Resu
     Ok(())
 }
 
-/// Why too few of the record's members would come back, if so.
-async fn obstacles(subject: &Subject<'_>, record: &Record) -> Result<Option<String>, Fault> {
+enum Outlook {
+    Resumes,
+    /// Every member's volume is there, so the agents open a new epoch at the new addresses by themselves.
+    Moves,
+    /// Why too few of the record's members would come back.
+    Stuck(String),
+}
+
+async fn outlook(subject: &Subject<'_>, record: &Record) -> Result<Outlook, Fault> {
     let members: Vec<_> = record.berths.iter().filter(|(_, berth)| berth.member.is_some()).collect();
     let ids: Vec<_> = members.iter().filter_map(|(_, berth)| berth.volume.clone()).collect();
     let volumes = subject.place.target.account().volumes(&ids).await?;
-    let obstacle = |&(name, berth): &(&BerthName, &Berth)| {
+    let absence = |&(name, berth): &(&BerthName, &Berth)| {
         let has_volume =
             volumes.iter().any(|it| Some(&it.id) == berth.volume.as_ref() && it.state != VolumeState::Gone);
-        let keeps_host = subject.wanted.host_name(*name).is_some_and(|host| host == berth.host.as_str());
         match subject.subnets.get(name) {
             None => Some(format!("{name} would have no instance")),
             Some(_) if !has_volume => Some(format!("{name}'s volume is gone")),
             Some(subnet) if subnet.zone != berth.zone => Some(format!("{name}'s volume is in {}", berth.zone)),
-            Some(_) if !keeps_host && members.len() > 1 => Some(format!("{name} would no longer be at {}", berth.host)),
             Some(_) => None,
         }
     };
-    let obstacles: Vec<_> = members.iter().filter_map(obstacle).collect();
-    Ok((members.len() - obstacles.len() < majority(members.len())).then(|| list(obstacles)))
+    let new_address = |&(name, berth): &(&BerthName, &Berth)| {
+        let keeps_host = subject.wanted.host_name(*name).is_some_and(|host| host == berth.host.as_str());
+        (!keeps_host && members.len() > 1).then(|| format!("{name} would no longer be at {}", berth.host))
+    };
+    let obstacles: Vec<_> = members.iter().filter_map(|it| absence(it).or_else(|| new_address(it))).collect();
+    Ok(if members.len() - obstacles.len() >= majority(members.len()) {
+        Outlook::Resumes
+    } else if members.is_empty() {
+        Outlook::Stuck("it has no member".to_owned())
+    } else if members.iter().all(|it| absence(it).is_none()) {
+        Outlook::Moves
+    } else {
+        Outlook::Stuck(list(obstacles))
+    })
 }
 
 /// A cluster that is not well may need this very update, so that is only a warning.

@@ -1,0 +1,102 @@
+//! Follows a restore or a recovery until the members are back, and says what is left for the operator to do.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Result, bail, ensure};
+use berth_core::model::Role;
+use berth_core::observe::BucketRecord;
+use berth_core::record::{Goal, LastBackup, Order, Origin, Record, Request};
+use berth_core::status::{BerthStatus, Health, Status};
+use tokio::time::{Instant, sleep};
+
+use crate::backups::Store;
+use crate::cli::args::Filing;
+use crate::cli::output::{Progress, note, say};
+use crate::cli::status::{Look, POLL};
+use crate::cli::target::Target;
+use crate::cli::{render, request};
+
+/// Once writes work, a berth that gets no further for this long is left to the agents.
+const STRAGGLER_PATIENCE: Duration = Duration::from_secs(45);
+/// For the first member to start, and for a learner to copy the data.
+const MEMBER_PATIENCE: Duration = Duration::from_mins(10);
+
+const KUBERNETES: [&str; 3] = [
+    "Kubernetes may still act on what it saw before. Restart, in this order:",
+    "  1. every kube-apiserver",
+    "  2. kube-controller-manager and kube-scheduler, then every kubelet and your own controllers",
+];
+
+pub async fn follow(target: &Target, filing: &Filing, request: &Request) -> Result<()> {
+    if filing.no_wait || filing.consent.dry_run {
+        return Ok(());
+    }
+    note("The agents carry it out, even if you stop this command. Run it again to go on following.");
+    request::follow(target, request).await?;
+    let (record, status) = await_members(target, request).await?;
+    let Some(origin) = &record.origin else { bail!("the record has been rebuilt meanwhile; see `berth status`") };
+    let (epoch, Origin { revision, first_revision, .. }) = (record.epoch.number, origin);
+    say(format_args!("Done: {}.", request.order));
+    say(format_args!("Epoch {epoch} has the data as of revision {revision}, and goes on from {first_revision}."));
+    say("Each volume keeps its old data under aside/.");
+    if status.health != Health::Healthy {
+        note(format_args!("warning: the cluster is {}: {}", status.health, status.problems.join("; ")));
+    }
+    if matches!(&request.order, Order::Recover(recovery) if !matches!(recovery.goal, Goal::Best { .. })) {
+        tell_how_to_undo(target, epoch, origin).await;
+    }
+    KUBERNETES.into_iter().for_each(say);
+    Ok(())
+}
+
+async fn await_members(target: &Target, request: &Request) -> Result<(Arc<Record>, Status)> {
+    let (mut progress, mut unchanged) = (Progress::default(), (Vec::new(), Instant::now()));
+    loop {
+        match Look::at(target).await.map(|look| (look.status(target), look.record)) {
+            Ok((status, BucketRecord::Present { record, .. })) => {
+                ensure!(record.epoch.token == request.id, "yet another epoch has opened since; see `berth status`");
+                let state =
+                    Vec::from_iter(status.berths.iter().map(|it| (it.role, it.serving, it.waiting_code.clone())));
+                if state != unchanged.0 {
+                    unchanged = (state, Instant::now());
+                }
+                let is_copying = status.berths.iter().any(|it| it.role == Some(Role::Learner));
+                let patience =
+                    if status.voters_serving == 0 || is_copying { MEMBER_PATIENCE } else { STRAGGLER_PATIENCE };
+                if is_settled(&status) || unchanged.1.elapsed() > patience {
+                    ensure!(
+                        status.voters_serving > 0,
+                        "the new epoch is open, but no member serves; see `berth status`"
+                    );
+                    return Ok((record, status));
+                }
+                progress.show(render::progress(&status));
+            }
+            Ok(_) => progress.show(vec!["waiting for a member to rebuild the record".to_owned()]),
+            Err(fault) => progress.show(vec![format!("still trying: {fault}")]),
+        }
+        sleep(POLL).await;
+    }
+}
+
+/// Every berth serves, but for those whose holders have fallen silent and that nobody else is about to take.
+fn is_settled(status: &Status) -> bool {
+    let is_asleep = |berth: &BerthStatus| berth.stale && status.spares.is_empty();
+    let has_sleeper = status.berths.iter().any(is_asleep);
+    let others_serve = status.berths.iter().all(|berth| berth.serving == Some(true) || is_asleep(berth));
+    status.health == Health::Healthy || (has_sleeper && others_serve && status.voters_serving > 0)
+}
+
+async fn tell_how_to_undo(target: &Target, epoch: u64, origin: &Origin) {
+    if let Some(LastBackup::Failed(why)) = &origin.last_backup {
+        note(format_args!("warning: the old epoch's last seconds may be in no backup: {why}"));
+    }
+    match Store::new(target.bucket.clone()).catalog().await {
+        Ok(catalog) => match catalog.only(|earlier| earlier.number + 1 == epoch).furthest() {
+            Some(chain) => say(format_args!("To undo this: berth restore --to-revision {}", chain.point.revision)),
+            None => say("The old epoch has no backup, so no restore can undo this."),
+        },
+        Err(fault) => note(format_args!("warning: `berth backup list` shows what would undo this; just now, {fault}")),
+    }
+}
