@@ -7,5 +7,6 @@ pub mod daemon;
 pub mod etcd;
 pub mod host;
 pub mod pki;
+pub mod proof;
 pub mod scratch;
 pub mod signer;

@@ -1,11 +1,13 @@
 //! The agents' reports. A look lists them, and fetches only those that have changed since the last.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
 
 use berth_core::model::{Etag, Fault, InstanceId, Report, Stored};
 use berth_core::observe::Reports;
+use berth_core::status::AgedReport;
 use futures::{StreamExt, TryStreamExt, stream};
 use jiff::Timestamp;
 
@@ -36,6 +38,19 @@ pub struct ReportListing {
     /// By S3's clock, so that a report's age depends on neither the writer's clock nor the reader's.
     pub now: Timestamp,
     pub reports: Vec<StoredReport>,
+}
+
+impl ReportListing {
+    /// `old` holds the versions of the reports that were there when a wait began.
+    pub fn aged(&self, old: &BTreeSet<Etag>) -> Vec<AgedReport> {
+        let aged = self.reports.iter().filter_map(|stored| {
+            // S3's clock gives whole seconds.
+            let age = (self.now.as_second() - stored.modified.as_second()).try_into().unwrap_or(0);
+            let (report, predates_wait) = (stored.report.clone().ok()?, old.contains(&stored.etag));
+            Some(AgedReport { report, age: Duration::from_secs(age), predates_wait })
+        });
+        aged.collect()
+    }
 }
 
 pub(super) fn key(instance: &InstanceId) -> String {

@@ -7,9 +7,11 @@ use berth_core::config::{ClusterName, parse_bucket, parse_duration, parse_prefix
 use berth_core::model::BerthName;
 use clap::{Args, Parser, Subcommand};
 
+use super::backup::{BackupCommand, Precaution};
 use super::cert_request::CertRequest;
 use super::deploy::{DEPLOY_HELP, DeployArgs, DestroyArgs, UploadArgs};
 use super::endpoints::Endpoints;
+use super::recover::{RECOVER_HELP, RESTORE_HELP, RecoverArgs, RestoreArgs};
 use crate::pki::ClientName;
 
 const AFTER_HELP: &str = "\
@@ -90,7 +92,7 @@ pub(super) enum Command {
     /// Only put the agent, etcd and the template in the bucket, and print the stack's parameters for them
     #[command(after_help = "Example:\n  berth upload --cluster prod --bucket my-bucket --json")]
     Upload(UploadArgs),
-    /// Delete the cluster's stack and its agents' DNS records, and keep its data
+    /// Take a final backup, delete the cluster's stack and its agents' DNS records, and keep its data
     #[command(after_help = "Example:\n  berth destroy --cluster prod --confirm prod")]
     Destroy(DestroyArgs),
     /// Show the cluster's health, each berth, and the reason for every wait
@@ -108,12 +110,27 @@ pub(super) enum Command {
         after_help = "Examples:\n  export ETCDCTL_ENDPOINTS=$(berth endpoints)\n  berth endpoints --kube-apiserver"
     )]
     Endpoints(Endpoints),
+    /// Take, list, verify and export backups
+    #[command(subcommand)]
+    Backup(BackupCommand),
     /// Check the agent's configuration
     #[command(subcommand)]
     Config(ConfigCommand),
     /// Issue or request client certificates, and rotate the CAs
     #[command(subcommand)]
     Cert(CertCommand),
+    /// Take the cluster back to a point in its backups, by default the newest, or to a snapshot file
+    ///
+    /// The data is verified while the members still serve. Then they stop, and a new epoch starts at the same
+    /// endpoints, above every revision that was served. The old data is kept, and another restore undoes this one.
+    #[command(after_help = RESTORE_HELP)]
+    Restore(RestoreArgs),
+    /// Bring the cluster back after most of its volumes are lost for good
+    ///
+    /// It ranks the surviving volumes, copies made from EBS snapshots and the backups by what each would lose, and
+    /// starts a new epoch from the best. It refuses while waiting would lose nothing.
+    #[command(after_help = RECOVER_HELP)]
+    Recover(RecoverArgs),
     /// Hold back every automatic change for a while
     ///
     /// Agents still claim free berths and restart etcd.
@@ -131,7 +148,7 @@ pub(super) enum Command {
     ///
     /// Members keep their volumes, addresses and IDs. The cluster must be healthy, and the roll stops at the first
     /// instance that fails.
-    Roll(Filing),
+    Roll(Risky),
     /// Replace, retire or move one berth's member
     #[command(subcommand)]
     Member(MemberCommand),
@@ -198,7 +215,7 @@ pub(super) enum CertCommand {
         #[arg(long)]
         drop_old: bool,
         #[command(flatten)]
-        filing: Filing,
+        filing: Risky,
     },
 }
 
@@ -234,14 +251,14 @@ pub(super) enum MemberCommand {
         #[arg(long)]
         reformat: bool,
         #[command(flatten)]
-        filing: Filing,
+        filing: Risky,
     },
     /// Remove the berth's member for good, and retire its volume
     Retire {
         /// Such as etcd-1
         berth: BerthName,
         #[command(flatten)]
-        filing: Filing,
+        filing: Risky,
     },
     /// Move the berth to another zone, where it gets a new volume and member and keeps its EIP or name
     #[command(after_help = "Example:\n  berth member move etcd-2 --subnet subnet-0123456789abcdef0 --yes")]
@@ -252,7 +269,7 @@ pub(super) enum MemberCommand {
         #[arg(long, value_name = "ID")]
         subnet: String,
         #[command(flatten)]
-        filing: Filing,
+        filing: Risky,
     },
 }
 
@@ -282,6 +299,15 @@ pub(super) struct Filing {
     /// Return once the request is filed, and not when it is done
     #[arg(long)]
     pub no_wait: bool,
+}
+
+/// For a request that is worth a backup first.
+#[derive(Debug, Args)]
+pub(super) struct Risky {
+    #[command(flatten)]
+    pub filing: Filing,
+    #[command(flatten)]
+    pub precaution: Precaution,
 }
 
 #[cfg(test)]

@@ -1,6 +1,6 @@
 //! `berth forget`: frees a name by moving aside all that would keep agents from founding a cluster under it.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result, bail};
 use berth_core::config::format_duration;
@@ -36,7 +36,7 @@ pub(super) async fn forget(target: &Target, consent: &Consent) -> Result<()> {
     // No cluster's name has a dot, so no agent can ever be configured to claim these.
     let (folder, name) = (format!("forgotten/{time}/"), format!("{cluster}.forgotten-{time}"));
     let mut lines = vec![format!("The next agents that start as {cluster} will found a new, empty cluster.")];
-    lines.extend(remains.keys.iter().map(|key| format!("  move {url}{key} under {folder}")));
+    lines.extend(summary(&remains.keys).map(|what| format!("  move {url}{what} under {folder}")));
     lines.extend(remains.used.iter().map(|volume| format!("  tag {volume} {}={name}", tag::CLUSTER)));
     lines.extend(remains.unused.iter().map(|volume| format!("  leave {volume} as it is: it has never been used")));
     if consent.obtain(target, &Proposal { risk: Risk::Loss, lines }).await?.is_none() {
@@ -52,13 +52,23 @@ pub(super) async fn forget(target: &Target, consent: &Consent) -> Result<()> {
     for volume in &remains.used {
         account.set_cluster_tag(volume, &name).await.with_context(unfinished)?;
     }
-    for key in &remains.keys {
-        target.bucket.shelve(key, &folder).await.with_context(unfinished)?;
-    }
+    target.bucket.shelve(&remains.keys, &folder).await.with_context(unfinished)?;
     say(format_args!("The name {cluster} is free. Nothing was destroyed:"));
     say(format_args!("  objects kept in {url}{folder}: {}", remains.keys.len()));
     say(format_args!("  volumes kept, and still billed, as {}={name}: {}", tag::CLUSTER, remains.used.len()));
     Ok(())
+}
+
+/// A line for each folder, since the backups alone may be many thousands.
+fn summary(keys: &[String]) -> impl Iterator<Item = String> {
+    let mut places = BTreeMap::<&str, Vec<&str>>::new();
+    for key in keys {
+        places.entry(key.split_inclusive('/').next().unwrap_or(key)).or_default().push(key);
+    }
+    places.into_iter().map(|(place, keys)| match keys[..] {
+        [only] => only.to_owned(),
+        _ => format!("{place} ({} objects)", keys.len()),
+    })
 }
 
 /// Fails while anything shows that the cluster may still run.

@@ -1,6 +1,7 @@
 //! The operator's commands. They reach a cluster through its bucket and AWS's APIs, never through its members.
 
 mod args;
+mod backup;
 mod cert;
 mod cert_request;
 mod clients;
@@ -14,10 +15,13 @@ mod install;
 mod orders;
 mod output;
 mod pause;
+mod point;
+mod recover;
 mod render;
 mod request;
 mod status;
 mod target;
+mod when;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -82,12 +86,15 @@ impl OperatorCommand {
             Command::Destroy(args) => deploy::destroy(&choice, &args).await,
             Command::Status { json, wait } => return Ok(status::show(&target().await?, json, wait).await),
             Command::Endpoints(wish) => endpoints::show(&target().await?, wish).await,
+            Command::Backup(command) => backup::run(&target().await?, command).await,
             Command::Config(ConfigCommand::Check { file }) => config::check(file.or(choice.config.clone())),
             Command::Cert(CertCommand::Issue(issue)) => cert::issue(&choice, issue).await,
             Command::Cert(CertCommand::Request(wish)) => cert_request::request(&target().await?, wish).await,
             Command::Cert(CertCommand::RotateCa { drop_old, filing }) => {
                 order(if drop_old { Wish::DropOldCa } else { Wish::RotateCa }, filing).await
             }
+            Command::Restore(args) => recover::restore(&target().await?, &args).await,
+            Command::Recover(args) => recover::recover(&target().await?, &args).await,
             Command::Pause { duration, consent } => pause::pause(&target().await?, duration, &consent).await,
             Command::Resume(consent) => pause::resume(&target().await?, &consent).await,
             Command::Roll(filing) => order(Wish::Roll, filing).await,

@@ -8,6 +8,7 @@ use berth_core::record::{Purpose, Turn};
 use berth_core::status::{BerthStatus, Spare, Status};
 use jiff::Timestamp;
 
+use super::backup::overview;
 use super::clients;
 use super::status::elapsed;
 
@@ -64,6 +65,7 @@ fn details(status: &Status, now: Timestamp) -> Vec<(&'static str, String)> {
         (None, Some(failure)) => details.push(("Request", format!("the last one stopped short: {failure}"))),
         (None, None) => {}
     }
+    details.extend(overview::lines(&status.backup, now));
     if let Some(first) = status.berths.iter().filter_map(|berth| berth.certificates_expire).min() {
         let text = match first > now {
             true => format!("the first of the members' expires in {}", format_duration(elapsed(now, first))),
@@ -97,6 +99,7 @@ fn notices(status: &Status) -> impl Iterator<Item = String> {
     berths
         .chain(spares)
         .flat_map(|(who, notices)| notices.iter().map(move |notice| format!("{who}: {}", notice.message)))
+        .chain(status.backup.notices.iter().map(|notice| notice.message.clone()))
 }
 
 fn spare(spare: &Spare) -> String {
@@ -154,7 +157,7 @@ fn row(berth: &BerthStatus) -> [String; HEADER.len()] {
     ]
 }
 
-fn columns<const N: usize>(rows: &[[String; N]]) -> Vec<String> {
+pub(super) fn columns<const N: usize>(rows: &[[String; N]]) -> Vec<String> {
     let widths: [usize; N] = std::array::from_fn(|i| rows.iter().map(|row| row[i].chars().count()).max().unwrap_or(0));
     let line = |row: &[String; N]| {
         let cells: String = row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}  ")).collect();

@@ -7,7 +7,7 @@ use berth_core::record::{Change, Finished, Order, Record, Refusal, Request};
 use jiff::Timestamp;
 use tokio::time::sleep;
 
-use super::args::{Consent, Filing};
+use super::args::{Consent, Risky};
 use super::consent::{Proposal, Risk};
 use super::orders::{Draft, Wish};
 use super::output::{Progress, note, say};
@@ -15,15 +15,15 @@ use super::render;
 use super::status::{Look, POLL};
 use super::target::Target;
 
-pub(super) async fn carry_out(target: &Target, wish: Wish, filing: &Filing) -> Result<()> {
-    let (record, _) = target.record().await?;
+pub(super) async fn carry_out(target: &Target, wish: Wish, risky: &Risky) -> Result<()> {
+    let ((record, _), filing) = (target.record().await?, &risky.filing);
     let request = match &record.request {
         Some(running) if wish.is_met_by(&running.order) => {
             say(format_args!("Already under way: {}, filed by {}.", running.order, running.by));
             running.clone()
         }
         Some(running) => bail!("{}, or stop it with `berth request cancel`", Refusal::Busy(running.order.to_string())),
-        None => match file(target, &record, &wish, &filing.consent).await? {
+        None => match file(target, &record, &wish, risky).await? {
             Some(request) => request,
             None => return Ok(()),
         },
@@ -41,7 +41,7 @@ pub(super) async fn carry_out(target: &Target, wish: Wish, filing: &Filing) -> R
 }
 
 /// Gives the request to follow, which is somebody else's if they filed the same wish first.
-async fn file(target: &Target, record: &Record, wish: &Wish, consent: &Consent) -> Result<Option<Request>> {
+async fn file(target: &Target, record: &Record, wish: &Wish, risky: &Risky) -> Result<Option<Request>> {
     if record.cluster_id().is_none() {
         return Err(Refusal::NotFounded.into());
     }
@@ -61,7 +61,8 @@ async fn file(target: &Target, record: &Record, wish: &Wish, consent: &Consent) 
     let mut request = Request { id, by: String::new(), at: Timestamp::now(), order, unknown: Unknown::new() };
     // So that a dry run meets the record's own refusals too.
     record.apply(&Change::File(request.clone()))?;
-    let Some(caller) = consent.obtain(target, &proposal).await? else { return Ok(None) };
+    let Some(caller) = risky.filing.consent.obtain(target, &proposal).await? else { return Ok(None) };
+    risky.precaution.take(target, &caller).await;
     (request.by, request.at) = (caller, Timestamp::now());
 
     let stored = target.change(|current| decide(current, record, wish, &request)).await?;
@@ -83,7 +84,7 @@ fn decide(current: &Record, shown: &Record, wish: &Wish, request: &Request) -> R
     Ok(Some(Change::File(request.clone())))
 }
 
-async fn follow(target: &Target, request: &Request) -> Result<()> {
+pub(super) async fn follow(target: &Target, request: &Request) -> Result<()> {
     let mut progress = Progress::default();
     loop {
         match Look::at(target).await {

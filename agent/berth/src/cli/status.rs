@@ -10,6 +10,7 @@ use berth_core::status::{AgedReport, Health, Status};
 use jiff::Timestamp;
 use tokio::time::{Instant, sleep};
 
+use super::backup::overview;
 use super::output::{Progress, note, say, say_json};
 use super::target::Target;
 use super::{clients, render};
@@ -41,14 +42,7 @@ impl Look {
     }
 
     pub(super) fn reports(&self, old: &BTreeSet<Etag>) -> Vec<AgedReport> {
-        let aged = self.listing.reports.iter().filter_map(|stored| {
-            Some(AgedReport {
-                report: stored.report.clone().ok()?,
-                age: elapsed(stored.modified, self.listing.now),
-                predates_wait: old.contains(&stored.etag),
-            })
-        });
-        aged.collect()
+        self.listing.aged(old)
     }
 }
 
@@ -85,7 +79,9 @@ pub(super) async fn show(target: &Target, json: bool, wait: Option<Duration>) ->
         }
     }
     if look.is_some() {
-        status.clients = clients::certificates(target).await;
+        let (clients, catalog) = tokio::join!(clients::certificates(target), overview::catalog(target));
+        status.clients = clients;
+        overview::complete(&mut status.backup, catalog);
     }
     if json {
         say_json(&status);

@@ -79,7 +79,9 @@ impl MainLoop {
         let world = self.world.clone();
         self.tasks.spawn(async move { Event::Stop(signals.wait(&world.machine).await) });
         let (situation, stopping_etcd) = (self.situation.subscribe(), self.stopping_etcd.subscribe());
-        self.world.backups.clone().start(Wires { situation, stopping_etcd, report: self.backups.clone() });
+        let wires = Wires { situation, stopping_etcd, report: self.backups.clone() };
+        tokio::spawn(self.world.proving().run(wires.clone()));
+        self.world.backups.clone().start(wires);
         let mut backups = self.backups.subscribe();
         loop {
             self.agent.hear_of_backups(backups.borrow_and_update().clone());

@@ -8,6 +8,7 @@ mod identity;
 mod keys;
 mod log;
 mod main_loop;
+mod proving;
 mod recovery;
 mod signing;
 mod stop;

@@ -12,10 +12,10 @@ use berth_core::step::{CloudStep, EtcdStep, HostStep, Outcome, Step};
 use super::backup::Backups;
 use super::bounded::bounded;
 use super::keys::Keys;
+use super::proving::Proving;
 use super::recovery::Recoverer;
 use super::signing::Signing;
 use crate::aws::{Aws, Metadata, load_sdk_config};
-use crate::backups::Store;
 use crate::bucket::Bucket;
 use crate::etcd::{Members, addresses_of};
 use crate::host::{Fetcher, Machine, Owner, Paths};
@@ -62,8 +62,9 @@ impl World {
         }
     }
 
-    pub fn store(&self) -> Store {
-        self.backups.store.clone()
+    pub fn proving(&self) -> Proving {
+        let (config, machine, bucket) = (self.config.clone(), self.machine.clone(), self.bucket.clone());
+        Proving { config, machine, bucket, store: self.backups.store.clone(), members: self.members.clone() }
     }
 
     pub fn signing(&self) -> Signing {

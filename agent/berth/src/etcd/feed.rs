@@ -124,6 +124,11 @@ impl Feed {
         }
     }
 
+    /// For calls whose answers are large.
+    pub async fn own_client(&self) -> Result<Client, Fault> {
+        within(DEADLINE, "connecting to etcd", async { Ok(self.members.clients.fresh(None).await?.client) }).await
+    }
+
     async fn client(&self) -> Result<Client, CallError> {
         match self.members.clients.kept(None) {
             Some(client) => Ok(client),

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use berth_cloud::{Failure, LaunchData, Service, VolumeId, VolumeSpec};
+use berth_cloud::{Attributes, Condition, Failure, LaunchData, Service, VolumeId, VolumeSpec};
 
 use crate::fake::{Fake, NAME};
 
@@ -62,4 +62,30 @@ async fn forgetting_keeps_everything_and_can_be_resumed() {
     let tag = |id| fake.cloud().volume(id).unwrap().tags["berth:cluster"].clone();
     assert!(tag(&used).starts_with("lab.forgotten-"), "{}", tag(&used));
     assert_eq!(tag(&blank), NAME);
+}
+
+#[tokio::test]
+async fn backups_of_any_number_and_size_are_moved_by_s3_and_keep_their_key() {
+    let fake = Fake::healthy().await;
+    let headers = [("x-amz-server-side-encryption", "aws:kms"), ("x-amz-server-side-encryption-aws-kms-key-id", "k")];
+    let headers = Vec::from(headers.map(|(name, value)| (name.to_owned(), value.to_owned())));
+    let large: Vec<u8> = Vec::from_iter(0..251).repeat(134_000);
+    let objects = [("imports/large", large), ("backups/a b+c%", b"small".to_vec())];
+    for (key, body) in objects.clone() {
+        let attributes = Attributes { headers: headers.clone(), checksum: None };
+        fake.cloud().put_object_with(NAME, &format!("lab/{key}"), body.into(), &Condition::None, attributes).unwrap();
+    }
+    (0..40).for_each(|number| fake.put(&format!("lab/backups/{number}"), Vec::new()));
+    fake.cloud().run_for(Duration::from_secs(60));
+
+    let ran = fake.berth(FORGET).await;
+    ran.says(0, "move s3://lab/lab/backups/ (41 objects) under forgotten/");
+    assert!(ran.out.lines().count() < 12, "{ran:#?}");
+    assert_eq!(fake.count("UploadPartCopy"), 2);
+    let keys = fake.keys();
+    assert!(keys.len() == 46 && keys.iter().all(|key| key.starts_with("lab/forgotten/")), "{keys:?}");
+    for (name, body) in objects {
+        let moved = fake.cloud().get_object(NAME, keys.iter().find(|key| key.ends_with(name)).unwrap()).unwrap();
+        assert!(*moved.body == *body && headers.iter().all(|header| moved.attributes.headers.contains(header)));
+    }
 }

@@ -5,8 +5,7 @@ use super::{ANY, Policy, Scope, Statement, allow};
 impl Scope {
     /// For a restore drill: `berth backup list`, `export`, and `verify` away from the cluster.
     pub fn drill(&self) -> Policy {
-        let read =
-            allow("ReadBackups", &["s3:GetObject"], self.objects(["backups/*", "record.json", "software/etcd-*"]));
+        let read = allow("ReadBackups", &["s3:GetObject"], self.objects(["backups/*", "record.json", "reports/*"]));
         let key = use_key("UseBackupKey", &["kms:Decrypt"], self.config.backup.kms_key.as_deref());
         Policy::of([read, self.list_objects()].into_iter().chain(key))
     }

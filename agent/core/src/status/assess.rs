@@ -6,7 +6,7 @@ use jiff::Timestamp;
 
 use super::holders::Holders;
 use super::quorum::{Voters, majority};
-use super::{AgedReport, BerthStatus, FORMAT, Health, Spare, Status};
+use super::{AgedReport, BackupStatus, BerthStatus, FORMAT, Health, Spare, Status};
 use crate::config::{ClusterName, format_duration};
 use crate::model::{BerthName, Role};
 use crate::observe::BucketRecord;
@@ -68,6 +68,7 @@ impl Status {
             request: record.and_then(|record| record.request.clone()),
             last_request: record.and_then(|record| record.last_request.clone()),
             clients: None,
+            backup: BackupStatus::assess(&holders),
         }
     }
 }

@@ -3,6 +3,7 @@
 //! The serialised form of `Status` is the output of `berth status --json`, and so a public format.
 
 mod assess;
+mod backups;
 mod holders;
 mod quorum;
 #[cfg(test)]
@@ -20,6 +21,7 @@ use crate::etcd::EtcdVersion;
 use crate::model::{BerthName, ClusterId, InstanceId, MemberId, Reason, Report, Role, Size, VolumeId, Zone};
 use crate::record::{Finished, Pause, Request, Turn};
 
+pub use backups::{BackupMode, BackupStatus, Point, Restorable};
 pub use quorum::majority;
 
 const FORMAT: u32 = 1;
@@ -84,6 +86,7 @@ pub struct Status {
     pub last_request: Option<Finished>,
     /// Absent when they were not, or could not be, read. They have no say in the health.
     pub clients: Option<Vec<ClientCertificate>>,
+    pub backup: BackupStatus,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -201,6 +204,7 @@ impl Status {
             request: None,
             last_request: None,
             clients: None,
+            backup: BackupStatus::default(),
         }
     }
 

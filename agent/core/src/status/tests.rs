@@ -1,5 +1,5 @@
 use super::*;
-use crate::model::{MemberReport, PeerReport, Stored, Unknown};
+use crate::model::{BackupReport, MemberReport, PeerReport, ProofReport, Stored, Unknown, WriterReport};
 use crate::observe::BucketRecord;
 use crate::record::{Change, Founding, Purpose, Record};
 
@@ -272,4 +272,41 @@ fn a_pause_shows_only_while_it_lasts() {
         scene.change(Change::Pause(Pause { until: Timestamp::from_second(seconds).unwrap(), by: "me".into() }));
         assert_eq!((scene.status().health, scene.status().pause.is_some()), (Health::Healthy, shown));
     }
+}
+
+fn backups_of(scene: &mut Scene, index: usize) -> &mut BackupReport {
+    scene.report(index, 2).backup.get_or_insert(BackupReport { enabled: true, ..BackupReport::default() })
+}
+
+#[test]
+fn one_follower_proves_the_backups_and_a_leader_only_when_it_is_alone() {
+    let mut scene = Scene::new();
+    backups_of(&mut scene, 0);
+    assert_eq!(scene.status().backup.prover, None);
+    backups_of(&mut scene, 2);
+    assert_eq!(scene.status().backup.prover, Some(berth(2)));
+    backups_of(&mut scene, 1);
+    assert_eq!(scene.status().backup.prover, Some(berth(1)));
+    backups_of(&mut scene, 2).proof = Some(ProofReport { running: true, trouble: None });
+    assert_eq!(scene.status().backup.prover, Some(berth(2)));
+
+    scene.reports.truncate(1);
+    assert_eq!(scene.status().backup.prover, None);
+    scene.report(0, 2).peers.truncate(1);
+    assert_eq!(scene.status().backup.prover, Some(berth(0)));
+}
+
+#[test]
+fn trouble_with_the_backups_is_told_and_leaves_the_health_alone() {
+    let mut scene = Scene::new();
+    backups_of(&mut scene, 1).proof = Some(ProofReport { running: false, trouble: waits("room") });
+    let codes = |status: &Status| Vec::from_iter(status.backup.notices.iter().map(|notice| notice.code.clone()));
+    assert_eq!(codes(&scene.status()), ["leader_takes_no_backups", "room"]);
+
+    let complete_until = Some(NOW - Duration::from_secs(40));
+    let writer = WriterReport { saved_revision: Some(4), complete_until, trouble: waits("s3"), ..Default::default() };
+    backups_of(&mut scene, 0).writer = Some(writer);
+    let status = scene.status();
+    assert_eq!((status.health, codes(&status)), (Health::Healthy, vec!["s3".to_owned(), "room".to_owned()]));
+    assert_eq!((status.backup.behind_revisions, status.backup.behind_seconds), (Some(3), Some(40)));
 }

@@ -10,6 +10,7 @@ use clap::Args;
 use super::checks::Check;
 use super::template::Layout;
 use crate::cli::args::Consent;
+use crate::cli::backup::Precaution;
 
 const UPSTREAM: &str = "https://github.com/etcd-io/etcd/releases/download";
 
@@ -65,6 +66,8 @@ pub struct DeployArgs {
     #[arg(long, help_heading = "Options")]
     pub no_wait: bool,
     #[command(flatten, next_help_heading = "Options")]
+    pub precaution: Precaution,
+    #[command(flatten, next_help_heading = "Options")]
     pub consent: Consent,
 }
 
@@ -109,6 +112,8 @@ pub struct DestroyArgs {
     /// Also delete the cluster's volumes, and its record, CAs and backups in the bucket
     #[arg(long)]
     pub delete_data: bool,
+    #[command(flatten)]
+    pub precaution: Precaution,
     #[command(flatten)]
     pub stack: StackArg,
     #[command(flatten)]

@@ -12,6 +12,7 @@ use super::settings::Settings;
 use crate::aws::{HostedZone, Stack, StackStatus};
 use crate::bucket::LastStack;
 use crate::cli::args::Choice;
+use crate::cli::backup::LastBackup;
 use crate::cli::consent::{Proposal, Risk};
 use crate::cli::output::say;
 
@@ -40,11 +41,21 @@ pub async fn destroy(choice: &Choice, args: &DestroyArgs) -> Result<()> {
         }
     }
 
-    let mut lines = stack.as_ref().map(consequences).unwrap_or_default();
+    let stops_etcd = stack.as_ref().is_some_and(|stack| stack.status != StackStatus::DeleteComplete);
+    // With --delete-data, a backup would go with the rest.
+    let last_backup = match stops_etcd && place.has_bucket && !args.delete_data {
+        true => Some(args.precaution.plan_last(&place.target).await?),
+        false => None,
+    };
+    let mut lines = Vec::from_iter(last_backup.iter().map(LastBackup::line));
+    lines.extend(stack.iter().flat_map(consequences));
     let verb = if args.delete_data { "DELETE for good" } else { "Keep" };
     lines.extend(data.lines(&place).iter().map(|line| format!("{verb} {line}.")));
-    if args.consent.obtain(&place.target, &Proposal { risk: Risk::Loss, lines }).await?.is_none() {
+    let Some(caller) = args.consent.obtain(&place.target, &Proposal { risk: Risk::Loss, lines }).await? else {
         return Ok(());
+    };
+    if let Some(last_backup) = last_backup {
+        last_backup.take(&place.target, &caller).await?;
     }
     if let Some(stack) = &stack {
         remove(&place, stack).await?;
@@ -73,7 +84,9 @@ fn consequences(stack: &Stack) -> Vec<String> {
     if stack.status != StackStatus::DeleteComplete {
         lines.push(format!("Delete the stack {}, with its instances. etcd stops.", stack.name));
         if parameters.address() != AddressKind::Dns && parameters.given(DOMAIN).is_none() {
-            lines.push("The members' addresses go with it, and only a sole member can resume at a new one.".to_owned());
+            lines.push(
+                "The members' addresses go with it, so a new stack resumes the data at new endpoints.".to_owned(),
+            );
         }
     }
     if !parameters.names_kept_by_agents().is_empty() {
@@ -116,9 +129,7 @@ async fn delete_data(place: &Place, shown: &Data) -> Result<()> {
         target.account().delete_volume(&volume.id).await.context(unfinished)?;
         say(format_args!("Deleted the volume {}.", volume.id));
     }
-    for key in &data.keys {
-        target.bucket.delete(key).await.context(unfinished)?;
-    }
+    target.bucket.delete(&data.keys).await.context(unfinished)?;
     if place.has_bucket {
         say(format_args!("Deleted {} objects in {}.", data.keys.len(), target.bucket.url()));
         say("Kept: the bucket, which other clusters may share, and any old versions until its rules expire them.");

@@ -70,13 +70,16 @@ pub(super) async fn deploy(choice: &Choice, args: &DeployArgs) -> Result<()> {
     if met.is_none() {
         lines.extend(draft.preview(&basis, &name));
     }
-    if args.consent.obtain(&place.target, &Proposal { risk: Risk::Disruption, lines }).await?.is_none() {
+    let Some(caller) = args.consent.obtain(&place.target, &Proposal { risk: Risk::Disruption, lines }).await? else {
         return Ok(());
-    }
+    };
 
     place.stage(uploads).await?;
     if let Some(stack) = met {
         return conclude(&place, stack, has_followed).await;
+    }
+    if basis.running().is_some() {
+        args.precaution.take(&place.target, &caller).await;
     }
     let stack =
         begin(&place, &basis, &draft, &name, &url.map_or(TemplateSource::Previous, TemplateSource::Url)).await?;

@@ -1,0 +1,273 @@
+//! Proves the backups beside the main loop, when a proof is due or asked for and this agent is the one to do it.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow};
+use berth_backup::{Catalog, Proof, ProofName};
+use berth_core::config::{Config, format_duration};
+use berth_core::model::{ProofReport, Reason, Token};
+use berth_core::plan::{Serving, Situation};
+use berth_core::record::{Answer, Errand};
+use berth_core::status::Status;
+use jiff::Timestamp;
+use tokio::runtime::Handle;
+use tokio::time::{Instant, sleep, sleep_until, timeout_at};
+use tracing::{debug, info, warn};
+
+use super::backup::Wires;
+use crate::backups::{Store, Wanted, backup_epoch};
+use crate::bucket::Bucket;
+use crate::etcd::{Feed, Members};
+use crate::host::Machine;
+use crate::proof::{Disk, Trial, Unproven, memory_limit};
+use crate::scratch::{Limits, Programs, on_thread, yield_to_others};
+
+// None of these waits is longer than `backup.proof_interval`.
+/// After the member begins to serve, and after the epoch's first snapshot: both are busy times.
+const SETTLING: Duration = Duration::from_mins(2);
+/// Until the next look at whose turn it is.
+const STANDING_BY: Duration = Duration::from_mins(1);
+const STANDING_BY_WHILE_ASKED: Duration = Duration::from_secs(2);
+const AFTER_TROUBLE: Duration = Duration::from_mins(15);
+
+const INTERRUPTIONS_MAX: u32 = 5;
+const ANSWER_TRIES: u32 = 3;
+const DEADLINE: Duration = Duration::from_hours(3);
+
+pub struct Proving {
+    pub config: Arc<Config>,
+    pub machine: Machine,
+    pub bucket: Bucket,
+    pub store: Store,
+    pub members: Arc<Members>,
+}
+
+struct Prover {
+    job: Arc<Proving>,
+    wires: Wires,
+    /// The last ask that was answered, which the record may show as open for a while yet.
+    answered: Option<Token>,
+    /// What came of the last try, and when.
+    trouble: Option<(Reason, Timestamp)>,
+    /// In a row.
+    interruptions: u32,
+}
+
+fn may_prove(situation: &Situation) -> Option<&Serving> {
+    situation.serving.as_ref().filter(|serving| !situation.leaving && (!serving.leads || serving.voters == 1))
+}
+
+impl Wires {
+    /// Every unmount comes after one of these.
+    async fn interruption(mut self, serving: Serving) {
+        let has_changed = |now: &Situation| may_prove(now).is_none_or(|now| now.epoch != serving.epoch);
+        tokio::select! {
+            _ = self.situation.wait_for(has_changed) => {}
+            _ = self.stopping_etcd.wait_for(|stopping| *stopping) => {}
+        }
+    }
+}
+
+impl Proving {
+    pub async fn run(self, mut wires: Wires) {
+        if wires.situation.wait_for(|situation| situation.serving.is_some()).await.is_err() {
+            return;
+        }
+        self.clear().await;
+        if self.config.backup.enabled {
+            Prover { job: Arc::new(self), wires, answered: None, trouble: None, interruptions: 0 }.run().await;
+        }
+    }
+
+    async fn clear(&self) {
+        if let Err(error) = self.machine.clear_proof_place().await {
+            debug!("the files of a proof are left for later: {error:#}");
+        }
+    }
+
+    async fn answer(&self, id: &Token, answer: &Answer) {
+        for _ in 0..ANSWER_TRIES {
+            let Err(fault) = self.bucket.answer_ask(Errand::Proof, id, answer.clone()).await else { return };
+            warn!("cannot answer the ask for a proof: {fault}");
+            sleep(STANDING_BY_WHILE_ASKED).await;
+        }
+    }
+
+    /// Every agent comes to the same answer from the same reports, and one that is at work keeps the job.
+    async fn is_mine(&self, serving: &Serving) -> Result<bool> {
+        let (record, listing) = tokio::try_join!(self.bucket.record(), self.bucket.list_reports())?;
+        let status = Status::assess(self.config.cluster.clone(), &record, &listing.aged(&BTreeSet::new()), listing.now);
+        Ok(status.backup.prover == Some(serving.berth))
+    }
+
+    async fn prove(&self, serving: &Serving, catalog: &Catalog) -> Result<Proof, Unproven> {
+        let (began, store) = (Instant::now(), &self.store);
+        let limits = Some(Limits { memory_bytes: memory_limit(self.config.backup.proof_memory)? });
+        let newest = store.resolve(catalog, &Wanted::Newest).await?.point;
+        let feed = Feed::new(self.members.clone(), serving.cluster_id);
+        // This also brings the member up to that point.
+        let reached = feed.revision().await.map_err(anyhow::Error::from)?;
+        if newest.epoch != backup_epoch(&serving.epoch) {
+            return Err(anyhow!("the cluster has been restored meanwhile").into());
+        } else if reached < newest.revision {
+            return Err(Unproven::Bad(format!("they go up to {newest}, and the cluster only to revision {reached}")));
+        }
+
+        let (directory, programs) = self.machine.make_proof_place(serving.etcd).await?;
+        let live = Some(feed.own_client().await.map_err(anyhow::Error::from)?);
+        let (programs, disk) = (Programs { limits, ..programs }, Disk { directory, is_shared: true });
+        let proven = Trial { store: store.clone(), programs, disk, live }.run(&newest, drop).await?;
+        let proof = Proof {
+            name: ProofName::new(proven.chain.snapshot.name, proven.revision, Timestamp::now()),
+            took_ms: began.elapsed().as_millis().try_into().unwrap_or(u64::MAX),
+            comparison: proven.comparison,
+            by: serving.berth.to_string(),
+        };
+        store.put_proof(&proof).await.context("the backups are sound, but the note of that cannot be written")?;
+        Ok(proof)
+    }
+}
+
+impl Prover {
+    async fn run(mut self) {
+        let mut due = Instant::now() + self.at_most(SETTLING);
+        let mut rest_until = Instant::now();
+        loop {
+            sleep_until(rest_until).await;
+            let situation = self.wires.situation.borrow_and_update().clone();
+            let record = situation.record.as_deref();
+            let ask = record.and_then(|record| record.open_ask(Errand::Proof)).map(|ask| &ask.id);
+            let ask = ask.filter(|id| Some(*id) != self.answered.as_ref());
+            // A request or a turn has better use for the volumes.
+            let is_calm = record.is_none_or(|record| record.request.is_none() && record.turn.is_none());
+            let is_due = due <= Instant::now();
+            let Some(serving) = may_prove(&situation).filter(|_| ask.is_some() || (is_due && is_calm)) else {
+                let wake = if is_due { Instant::now() + self.at_most(STANDING_BY) } else { due };
+                match timeout_at(wake, self.wires.situation.changed()).await {
+                    Ok(Ok(())) => {}
+                    Ok(Err(_)) => return,
+                    Err(_) => self.forget_old_trouble().await,
+                }
+                continue;
+            };
+            let wait = self.attend(serving, ask).await.unwrap_or_else(|error| {
+                debug!("cannot tell whether a proof is due: {error:#}");
+                STANDING_BY
+            });
+            due = Instant::now() + self.at_most(wait);
+            rest_until = Instant::now() + self.at_most(STANDING_BY_WHILE_ASKED);
+        }
+    }
+
+    fn at_most(&self, wait: Duration) -> Duration {
+        wait.min(self.job.config.backup.proof_interval)
+    }
+
+    /// Gives how long to wait if nobody asks.
+    async fn attend(&mut self, serving: &Serving, ask: Option<&Token>) -> Result<Duration> {
+        if !self.job.is_mine(serving).await? {
+            self.forget_old_trouble().await;
+            return Ok(STANDING_BY);
+        }
+        let epoch = backup_epoch(&serving.epoch);
+        let catalog = self.job.store.catalog().await?.only(|other| *other == epoch);
+        // Until there is a snapshot, the writer's report says why not.
+        let Some(first) = catalog.snapshots().next() else { return Ok(STANDING_BY) };
+        let (since, span) = match catalog.proven() {
+            Some(proof) => (proof.time, self.job.config.backup.proof_interval),
+            None => (first.name.time, self.at_most(SETTLING)),
+        };
+        let left = span.saturating_sub(Timestamp::now().duration_since(since).try_into().unwrap_or_default());
+        if ask.is_none() && self.trouble.is_none() && !left.is_zero() {
+            return Ok(left);
+        }
+
+        self.tell(true);
+        let outcome = self.prove_aside(serving.clone(), catalog).await;
+        self.interruptions = if outcome.is_none() { self.interruptions + 1 } else { 0 };
+        let outcome = outcome.or_else(|| {
+            let again = anyhow!("the member has stopped following {} times in the middle of it", self.interruptions);
+            (self.interruptions >= INTERRUPTIONS_MAX).then(|| Err(again.into()))
+        });
+        let answer = outcome.map(|outcome| self.conclude(serving, outcome));
+        self.tell(false);
+        let Some((answer, needs_snapshot)) = answer else {
+            info!("the proof of the backups is given up, since the member has other things to do");
+            return Ok(STANDING_BY);
+        };
+        if needs_snapshot
+            && let Err(fault) =
+                self.job.bucket.ask_for_snapshot(&format!("{}, after a failed proof", serving.berth)).await
+        {
+            warn!("cannot ask for a new snapshot: {fault}");
+        }
+        if let Some(id) = ask {
+            self.job.answer(id, &answer).await;
+            self.answered = Some(id.clone());
+        }
+        Ok(if self.trouble.is_some() { AFTER_TROUBLE } else { self.job.config.backup.proof_interval })
+    }
+
+    /// On a thread of its own, which has the lowest priority and may hang with the disk. `None` if it was interrupted.
+    async fn prove_aside(&self, serving: Serving, catalog: Catalog) -> Option<Result<Proof, Unproven>> {
+        let (job, interruption) = (self.job.clone(), self.wires.clone().interruption(serving.clone()));
+        let work = async move {
+            let outcome = tokio::select! {
+                outcome = job.prove(&serving, &catalog) => Some(outcome),
+                () = sleep(DEADLINE) => Some(Err(anyhow!("it took more than {}", format_duration(DEADLINE)).into())),
+                () = interruption => None,
+            };
+            // An unmount would first write out whatever is left.
+            job.clear().await;
+            outcome
+        };
+        let runtime = Handle::current();
+        let aside = on_thread(move || Ok(yield_to_others().map(|()| runtime.block_on(work))?));
+        aside.await.unwrap_or_else(|error| Some(Err(error.into())))
+    }
+
+    /// Gives the answer to an ask, and whether a new snapshot must start a sound chain.
+    fn conclude(&mut self, serving: &Serving, outcome: Result<Proof, Unproven>) -> (Answer, bool) {
+        let unproven = match outcome {
+            Ok(Proof { name, took_ms, comparison, .. }) => {
+                let took = format_duration(Duration::from_millis(took_ms));
+                info!(?comparison, "the backups are proven to revision {}, in {took}", name.revision);
+                self.trouble = None;
+                return (Answer::Done { revision: name.revision }, false);
+            }
+            Err(unproven) => unproven,
+        };
+        let (code, message) = match &unproven {
+            Unproven::Bad(why) => ("proof_failed", format!("the backups failed their proof: {why}")),
+            Unproven::Skipped(why) => ("proof_skipped", format!("the proof of the backups was skipped: {why}")),
+            Unproven::Unfinished(_) => ("proof_unfinished", format!("the backups could not be proven: {unproven}")),
+        };
+        warn!("{message}");
+        let is_bad = matches!(unproven, Unproven::Bad(_));
+        let way_out = match unproven {
+            Unproven::Bad(_) => ". A new full snapshot is being taken, which starts a sound chain",
+            Unproven::Skipped(_) => ". `berth backup verify --local` runs on any other machine",
+            Unproven::Unfinished(_) => "",
+        };
+        let why = format!("{}: {message}{way_out}", serving.berth);
+        self.trouble = Some((Reason { code: code.into(), message }, Timestamp::now()));
+        (Answer::Failed { why }, is_bad)
+    }
+
+    /// Another agent may have proven the backups since.
+    async fn forget_old_trouble(&mut self) {
+        let Some((_, at)) = self.trouble else { return };
+        if self.job.store.catalog().await.is_ok_and(|catalog| catalog.proven().is_some_and(|proof| proof.time > at)) {
+            self.trouble = None;
+            self.tell(false);
+        }
+    }
+
+    fn tell(&self, running: bool) {
+        let trouble = self.trouble.as_ref().map(|(reason, _)| reason.clone());
+        let proof = (running || trouble.is_some()).then_some(ProofReport { running, trouble });
+        self.wires.report.send_if_modified(|report| std::mem::replace(&mut report.proof, proof) != report.proof);
+    }
+}
