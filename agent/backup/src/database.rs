@@ -46,7 +46,9 @@ impl Inspection {
 
 /// Reads a few pages, and checks neither the rest nor the trailer.
 pub fn inspect(file: &File) -> Result<Inspection> {
-    Database::open(file)?.inspect()
+    let database = Database::open(file)?;
+    // What looks like damage may be a later format.
+    database.inspect().or_else(|error| database.check_storage().and(Err(error)))
 }
 
 /// The key of an entry in the `key` bucket.

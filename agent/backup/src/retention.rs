@@ -79,7 +79,10 @@ impl<'a> Kept<'a> {
     fn window(&mut self, life: &'a Life, start: Timestamp) {
         let revision = life.seen_by(start);
         let base = life.base(revision, |name| name.time <= start).map(|base| &base.name);
-        let snapshots = Vec::from_iter(life.all_snapshots().filter(|name| name.time > start).chain(base));
+        // One that was taken at the very start may be all that tells the state then, though it is not the best base.
+        let at_start = life.snapshots.iter().map(|listed| &listed.name).filter(|name| name.time == start);
+        let later = life.all_snapshots().filter(|name| name.time > start);
+        let snapshots = Vec::from_iter(later.chain(at_start).chain(base));
         let lowest = base.map_or(revision - 1, |base| base.lower);
         let floor = snapshots.iter().map(|name| name.lower).fold(lowest, i64::min);
         self.snapshots.extend(snapshots);

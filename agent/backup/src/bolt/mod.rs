@@ -1,6 +1,8 @@
 //! bbolt's file format: a B+ tree of buckets, each a B+ tree of its own. Numbers are little-endian.
 
 mod reader;
+#[cfg(test)]
+mod tests;
 mod writer;
 
 pub use reader::{Bucket, Database, Reader, Value};

@@ -6,6 +6,8 @@
 mod index;
 mod progress;
 mod source;
+#[cfg(test)]
+mod tests;
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -145,6 +147,7 @@ fn fold_files(
     folded.as_file().write_all_at(&trailer, size).and_then(|()| folded.as_file().sync_all()).map_err(&write_failed)?;
     meter.next_stage()?;
     folded.persist(out).map_err(|error| write_failed(error.error))?;
+    File::open(directory).and_then(|directory| directory.sync_all()).map_err(&write_failed)?;
     Ok(Folded {
         revision: source.last,
         time: seen.map(|seen| seen.time),

@@ -1,0 +1,12 @@
+//! berth-backup through its public interface, on its samples and against real etcd.
+
+#![cfg(test)]
+
+mod catalog;
+mod etcd;
+mod formats;
+mod fuzz;
+mod histories;
+mod restores;
+mod retention;
+mod support;
