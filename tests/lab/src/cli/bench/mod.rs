@@ -1,0 +1,131 @@
+//! `berth-lab bench`: how fast the agent is, and what its backups cost.
+
+mod backups;
+mod figures;
+mod folding;
+mod healing;
+mod lone_etcd;
+
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use clap::{Args, ValueEnum};
+use serde::Serialize;
+
+use self::figures::Figures;
+use self::healing::Event;
+use crate::harness::Setup;
+use crate::spec::LabSpec;
+
+#[derive(Args)]
+pub struct Options {
+    /// What to measure [default: all]
+    #[arg(value_enum)]
+    benchmarks: Vec<Benchmark>,
+    /// Runs of each benchmark but backup-memory [default: 9 of failover and handover, 6 of backup-cost, 3 of the others]
+    #[arg(long, value_parser = clap::value_parser!(u16).range(1..=1000))]
+    runs: Option<u16>,
+    /// Multiply the history that is folded, the database that is backed up, and the time under load
+    #[arg(long, default_value_t = 1.0, value_parser = scale, value_name = "FACTOR")]
+    scale: f64,
+    /// Print one JSON object for each benchmark
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    spec: LabSpec,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum, Serialize)]
+#[serde(rename_all = "kebab-case")]
+enum Benchmark {
+    /// After a power loss, from the agent's start on the replacement to a linearizable read through its member
+    Failover,
+    /// The same after a termination, when the replacement also waits for the old holder's shutdown
+    Handover,
+    /// The longest gap between acknowledged writes while all instances are replaced, with a 100 ms deadline
+    Roll,
+    /// From a holder's hang to its termination by its peers
+    Fence,
+    /// From the loss of a volume to a linearizable read through its berth's new member
+    LostVolume,
+    /// Folding 200,000 revisions of 1 kB over 20,000 keys, beside their replay through a local etcd
+    Fold,
+    /// Folding ten times that history
+    FoldTenfold,
+    /// The peak resident memory of the agent that backs up a 2 GB database, and of the export that folds it
+    BackupMemory,
+    /// The acknowledged writes that are lost when all instances and volumes are destroyed under load
+    LostCluster,
+    /// Write throughput with continuous backup and without
+    BackupCost,
+}
+
+/// One benchmark, as it was asked for.
+struct Run<'a> {
+    name: &'a str,
+    runs: usize,
+    options: &'a Options,
+}
+
+pub fn run(options: &Options) {
+    let chosen = if options.benchmarks.is_empty() { Benchmark::value_variants() } else { &options.benchmarks };
+    for &benchmark in chosen {
+        let value = benchmark.to_possible_value().unwrap_or_default();
+        let runs = options.runs.unwrap_or(match benchmark {
+            Benchmark::Failover | Benchmark::Handover => 9,
+            Benchmark::BackupCost => 6,
+            _ => 3,
+        });
+        let run = &Run { name: value.get_name(), runs: runs.into(), options };
+        let figures = match benchmark {
+            Benchmark::Failover => healing::run(run, Event::Failover),
+            Benchmark::Handover => healing::run(run, Event::Handover),
+            Benchmark::Roll => healing::run(run, Event::Roll),
+            Benchmark::Fence => healing::run(run, Event::Fence),
+            Benchmark::LostVolume => healing::run(run, Event::LostVolume),
+            Benchmark::Fold => must(folding::beside_replay(run)),
+            Benchmark::FoldTenfold => must(folding::tenfold(run)),
+            Benchmark::BackupMemory => must(backups::memory(run)),
+            Benchmark::LostCluster => backups::loss(run),
+            Benchmark::BackupCost => must(backups::cost(run)),
+        };
+        if options.json {
+            let mut object = figures.to_json();
+            object["benchmark"] = serde_json::json!(benchmark);
+            object["cloud"] = format!("{:?}", options.spec.cloud.cloud).to_lowercase().into();
+            object["scale"] = options.scale.into();
+            println!("{object}");
+        } else {
+            figures.print(run.name, &value.get_help().map(ToString::to_string).unwrap_or_default());
+        }
+    }
+}
+
+impl Run<'_> {
+    fn setup(&self) -> Setup {
+        Setup::from(self.options.spec.clone())
+    }
+
+    fn scaled(&self, count: u64) -> u64 {
+        (count as f64 * self.options.scale).ceil() as u64
+    }
+
+    /// `measure` is told the run's number, from 1.
+    fn samples(&self, mut measure: impl FnMut(usize) -> Duration) -> Vec<Duration> {
+        let sample = |number| {
+            let sample = measure(number);
+            eprintln!("{} {number}/{}: {:.3} s", self.name, self.runs, sample.as_secs_f64());
+            sample
+        };
+        (1..=self.runs).map(sample).collect()
+    }
+}
+
+/// A benchmark fails as a scenario does.
+fn must<T>(result: Result<T>) -> T {
+    result.unwrap_or_else(|error| panic!("{error:#}"))
+}
+
+fn scale(text: &str) -> Result<f64> {
+    text.parse().ok().filter(|scale| (0.001..=3.0).contains(scale)).context("give a number from 0.001 to 3")
+}
