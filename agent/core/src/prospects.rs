@@ -4,7 +4,7 @@
 use std::cmp::Ordering;
 
 use crate::model::{BackupPoint, BerthName, DataSurvey, InstanceId, MemberId, Reach, Report, Survey, Token, VolumeId};
-use crate::model::{VolumeReport, Zone};
+use crate::model::{Epoch, VolumeReport, Zone};
 use crate::observe::{Backups, Usage, Volume, VolumeState};
 use crate::record::Record;
 use crate::status::majority;
@@ -21,6 +21,8 @@ pub struct Remnant<'a> {
     /// As far as the record and the tags tell, a member of this epoch could start from it.
     pub may_vote: bool,
     pub is_superseded: bool,
+    /// Its holder has noted that, and starts no member from it until the record allows.
+    pub is_kept_out: bool,
     pub is_given_up: bool,
 }
 
@@ -68,20 +70,32 @@ impl<'a> Prospects<'a> {
         let remnant = |berth, volume: &'a VolumeId, zone, may_vote, member: Option<MemberId>| {
             let described = existing(volume);
             let claimants = reports.iter().copied().filter(|report| report.volume.as_ref() == Some(volume));
-            let report = claimants.max_by_key(|report| (is_sealed_now(record, report), report.written));
+            let holder = described.and_then(Volume::holder);
+            let is_holders = |report: &Report| holder == Some(&report.instance);
+            let is_kept_out = claimants.clone().any(|report| is_holders(report) && says(report, "superseded"));
+            // An earlier holder's word stands in only until the present one has read the volume, or failed to.
+            let is_first_hand = |it: &Report| is_holders(it) && !matches!(fate(record, Some(it)), Fate::Unread);
+            let report = claimants.max_by_key(|it| (is_first_hand(it), is_sealed_now(record, it), it.written));
             Remnant {
                 berth,
                 volume,
                 zone,
                 fate: if described.is_some() { fate(record, report) } else { Fate::Gone },
-                holder: described.and_then(Volume::holder),
+                holder,
                 member: report.and_then(|report| report.stamped).or(member),
                 may_vote,
                 is_superseded: described.is_some_and(|it| it.usage == Some(Usage::Superseded)),
+                is_kept_out,
                 is_given_up: given_up.contains(&berth),
             }
         };
-        let was_used = |volume: &Volume| matches!(volume.usage, Some(Usage::Used | Usage::Superseded));
+        // Tools strip tags. Without the record, only its holder can say that an untagged volume is blank.
+        let was_used = |volume: &Volume| match volume.usage {
+            Some(usage) => matches!(usage, Usage::Used | Usage::Superseded),
+            None if volume.from_snapshot => false,
+            None if !record.knows_members() && volume.holder().is_some() => true,
+            None => reports.iter().any(|it| it.volume.as_ref() == Some(&volume.id) && it.stamped.is_some()),
+        };
 
         let mut remnants = Vec::new();
         for (&berth, entry) in &record.berths {
@@ -126,9 +140,17 @@ impl<'a> Prospects<'a> {
 
     /// The backups are of an epoch that the record does not know, so it must be an old version.
     pub fn is_behind(&self, backups: &Backups) -> bool {
-        let ours = &self.record.epoch;
-        let newest = backups.newest.as_ref().map(|newest| &newest.point.epoch);
-        newest.is_some_and(|epoch| epoch.number >= ours.number && epoch != ours)
+        backups.newest.as_ref().is_some_and(|newest| self.is_unknown(&newest.point.epoch))
+    }
+
+    /// A volume with the data of an epoch that the record does not know.
+    pub fn ahead_of_the_record(&self) -> Option<&Remnant<'a>> {
+        let is_ahead = |report: &VolumeReport| report.data().is_some() && self.is_unknown(&report.epoch);
+        self.remnants.iter().find(|it| !it.is_given_up && it.report().is_some_and(is_ahead))
+    }
+
+    fn is_unknown(&self, epoch: &Epoch) -> bool {
+        epoch.number >= self.record.epoch.number && *epoch != self.record.epoch
     }
 
     /// Those that may hold more than any source does.
@@ -143,11 +165,16 @@ impl<'a> Prospects<'a> {
         let voters = self.most_advanced(|_| true).and_then(|data| data.voters.last()).unwrap_or(&listed);
         let is_intact = |it: &&Remnant<'_>| match it.fate {
             _ if it.is_given_up || it.member.is_some_and(|member| !voters.contains(&member)) => false,
+            // Only a record that knows the members lets it start again.
+            _ if it.is_superseded && !self.record.knows_members() => false,
             Fate::Gone | Fate::Unmountable => false,
             Fate::Unread => it.may_vote,
             Fate::Read(report) => report.sealed.is_none() && self.member_data(it).is_some(),
         };
-        self.remnants.iter().filter(is_intact).count() >= majority(voters.len()) && !self.has_moved()
+        let intact = || self.remnants.iter().filter(is_intact);
+        // Members that have all moved cannot find each other.
+        let can_meet = voters.len() == 1 || intact().any(|it| !self.is_moved(it));
+        intact().count() >= majority(voters.len()) && can_meet && !self.has_moved()
     }
 
     /// EC2 in this region denies that most members' volumes exist. It knows nothing of another region's.
@@ -158,19 +185,31 @@ impl<'a> Prospects<'a> {
 
     /// Every member's volume is held and sound, but most are at addresses that their peers do not know.
     pub fn has_moved(&self) -> bool {
-        let has_moved = |it: &&Remnant<'_>| {
-            it.report().zip(self.record.berths.get(&it.berth)).is_some_and(|(report, entry)| report.host != entry.host)
-        };
         let members = self.members().count();
         members > 1
             && self.members().all(|it| self.member_data(it).is_some())
-            && members - self.members().filter(has_moved).count() < majority(members)
+            && members - self.members().filter(|it| self.is_moved(it)).count() < majority(members)
+    }
+
+    fn is_moved(&self, remnant: &Remnant<'_>) -> bool {
+        let Some(report) = remnant.report() else { return false };
+        let recorded = self.record.berths.get(&remnant.berth).map(|entry| &entry.host);
+        recorded.or(report.recorded_host.as_ref()).is_some_and(|host| *host != report.host)
     }
 
     /// Whether the sealed members alone leave no quorum. Any write or change of membership that was committed is
     /// then in one of their logs, so the best of them holds every write, and knows the voters.
     pub fn is_ended_by_seals(&self, request: &Token) -> bool {
-        let is_witness = |it: &Remnant<'_>| it.is_sealed_for(request) && self.member_data(it).is_some();
+        self.leave_no_quorum(|it| it.is_sealed_for(request))
+    }
+
+    /// The same without the volumes that are given up, so that no unread one can have a write that the sources lack.
+    pub fn sealed_hold_every_write(&self, request: &Token) -> bool {
+        self.leave_no_quorum(|it| it.is_sealed_for(request) && !it.is_given_up)
+    }
+
+    fn leave_no_quorum(&self, counts: impl Fn(&Remnant<'_>) -> bool) -> bool {
+        let is_witness = |it: &Remnant<'_>| self.record.knows_members() && counts(it) && self.member_data(it).is_some();
         let is_sealed = |voter: &MemberId| self.remnants.iter().any(|it| it.member == Some(*voter) && is_witness(it));
         let has_no_quorum =
             |voters: &Vec<_>| voters.iter().filter(|it| !is_sealed(it)).count() < majority(voters.len());
@@ -181,7 +220,8 @@ impl<'a> Prospects<'a> {
     /// Those from which a member of the old epoch could still start.
     pub fn still_in(&self, request: &Token) -> Vec<&Remnant<'a>> {
         let is_out = |it: &Remnant<'_>| {
-            matches!(it.fate, Fate::Gone) || it.is_sealed_for(request) || (it.is_superseded && it.holder.is_none())
+            let is_fenced = it.is_superseded && (it.holder.is_none() || it.is_kept_out);
+            matches!(it.fate, Fate::Gone) || it.is_sealed_for(request) || is_fenced
         };
         self.remnants.iter().filter(|it| it.may_vote && !is_out(it)).collect()
     }
@@ -207,6 +247,10 @@ impl<'a> Prospects<'a> {
 /// A seal holds for as long as its request runs, whatever has become of the instance that reported it.
 pub fn is_sealed_now(record: &Record, report: &Report) -> bool {
     record.sealing().is_some() && report.data.as_ref().and_then(|data| data.sealed.as_ref()) == record.sealing()
+}
+
+fn says(report: &Report, code: &str) -> bool {
+    report.waiting.iter().chain(&report.notices).any(|reason| reason.code == code)
 }
 
 fn fate<'a>(record: &Record, report: Option<&'a Report>) -> Fate<'a> {

@@ -148,6 +148,22 @@ impl Deployment {
         cloud.create_group(spec).expect(VALID);
     }
 
+    /// Replaces every ENI and EIP, as a new stack does. Nothing may hold one.
+    pub fn replace_addresses(&self, cloud: &mut Cloud) {
+        let enis = cloud.interfaces().filter_map(|it| Some((it.id.clone(), berth_in(&it.tags)?)));
+        for (id, berth) in enis.collect::<Vec<_>>() {
+            // The old one goes last, so that its IP is not handed out again.
+            cloud.delete_tags(id.as_str(), &[tag::NAME.into()]).expect(VALID);
+            self.provide_address(cloud, berth, self.zone_of(cloud, berth));
+            cloud.delete_interface(&id).expect(VALID);
+        }
+        let eips = cloud.addresses().filter_map(|it| Some((it.id.clone(), berth_in(&it.tags)?)));
+        for (id, berth) in eips.collect::<Vec<_>>() {
+            cloud.release_address(&id).expect(VALID);
+            self.provide_address(cloud, berth, 0);
+        }
+    }
+
     fn provide_address(&self, cloud: &mut Cloud, berth: BerthName, zone: usize) {
         let subnet = cloud.subnets()[zone].id.clone();
         match self.layout.address {

@@ -23,6 +23,9 @@ pub struct Layout {
     pub evacuates: bool,
     pub pace: Pace,
     pub filesystem: Filesystem,
+    pub backups: bool,
+    /// `recovery.automatic`.
+    pub automatic: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -73,6 +76,8 @@ impl Default for Layout {
             evacuates: false,
             pace: Pace::Brisk,
             filesystem: Filesystem::Ext4,
+            backups: false,
+            automatic: false,
         }
     }
 }
@@ -94,6 +99,7 @@ impl Layout {
             evacuates: shape == Shape::GroupPerBerth && address != AddressKind::Eni && rng.u8(..4) == 0,
             pace: weighted(rng, &[(20, Pace::Instant), (29, Pace::Brisk), (1, Pace::Typical)]),
             filesystem: if rng.bool() { Filesystem::Ext4 } else { Filesystem::Xfs },
+            ..Self::default()
         }
     }
 
@@ -111,6 +117,7 @@ impl Layout {
         }
         config.volume = (self.shape == Shape::GroupPerBerth).then(VolumeConfig::default);
         config.disk.filesystem = self.filesystem;
+        (config.backup.enabled, config.recovery.automatic) = (self.backups, self.automatic);
         match self.tls {
             Tls::Off => config.tls.enabled = false,
             Tls::Managed => {}

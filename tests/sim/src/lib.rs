@@ -31,9 +31,10 @@ pub use clock::{Millis, SECOND};
 pub use judge::{Encore, Ending};
 pub use layout::{Layout, Pace, Shape, Tls};
 pub use tally::Tally;
-pub use trouble::{Blow, Deed, Harm, Mishap, Stranger, Weather};
+pub use trouble::{Blow, Deed, FIRST_RECOVERY_SEED, Harm, Mishap, Stranger, Weather};
 
 use story::Story;
+use trouble::Rescuer;
 use world::{Event, World};
 
 #[derive(Clone, Debug, Default)]
@@ -47,6 +48,8 @@ pub struct Scenario {
     /// When everything is healed.
     pub lasts: Millis,
     pub encore: Option<Encore>,
+    /// Once all is healed, the operator recovers a cluster that cannot come back by itself.
+    pub rescues: bool,
 }
 
 /// Stands between an agent and the world, to show that the checks catch an agent whose guard is gone.
@@ -91,6 +94,7 @@ impl Scenario {
 
     fn run_with(&self, seed: u64, story: Story, saboteur: Option<&dyn Saboteur>) -> Run {
         let mut world = World::new(seed, self.layout.clone(), story, saboteur);
+        world.rescuer = self.rescues.then(Rescuer::default);
         world.tell("layout", format_args!("{:?}", self.layout));
         let ending = catch_unwind(AssertUnwindSafe(|| self.play(&mut world))).unwrap_or_else(|panic| {
             let message =

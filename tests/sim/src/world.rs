@@ -12,9 +12,9 @@ use crate::deployment::{Deployment, ZONES};
 use crate::etcd::{Call, Etcd, Launch, News, Node, Reply};
 use crate::judge::Judge;
 use crate::layout::{Layout, weighted};
-use crate::site::{Bucket, Network, Site};
+use crate::site::{Backup, Bucket, Network, Site};
 use crate::story::Story;
-use crate::trouble::{Mend, Mishap, Weather};
+use crate::trouble::{Mend, Mishap, Rescuer, Weather};
 use crate::{Failure, Saboteur, Tally};
 
 pub struct World<'a> {
@@ -34,6 +34,7 @@ pub struct World<'a> {
     pub looks: u64,
     pub is_applying_effects: bool,
     pub judge: Judge,
+    pub rescuer: Option<Rescuer>,
     pub saboteur: Option<&'a dyn Saboteur>,
     pub rng: Rng,
     pub story: Story,
@@ -68,6 +69,8 @@ pub enum Event {
         launch: Box<Launch>,
     },
     ClientWrite,
+    CutSegments,
+    Upload(Node, Box<Backup>),
     Strike(Mishap),
     Mend(usize),
 }
@@ -107,6 +110,7 @@ impl<'a> World<'a> {
             looks: 0,
             is_applying_effects: false,
             judge: Judge::new(),
+            rescuer: None,
             saboteur,
             rng,
             story,
@@ -118,6 +122,9 @@ impl<'a> World<'a> {
         };
         world.deployment.grow(&mut world.site);
         world.after(SECOND, Event::ClientWrite);
+        if world.site.config.backup.enabled {
+            world.after(SECOND, Event::CutSegments);
+        }
         world
     }
 
@@ -199,6 +206,8 @@ impl<'a> World<'a> {
             Event::Straggler(act) => drop(self.execute(&act)),
             Event::EtcdUp { node, pid, launch } => self.etcd_up(node, pid, *launch),
             Event::ClientWrite => self.client_write(),
+            Event::CutSegments => self.cut_segments(),
+            Event::Upload(node, backup) => drop(self.upload(node, *backup)),
             Event::Strike(mishap) => self.strike(&mishap),
             Event::Mend(at) => self.mend(at),
         }

@@ -23,6 +23,8 @@ pub struct BerthName(u8);
 pub struct BadBerthName(pub String);
 
 impl BerthName {
+    pub const FIRST: Self = Self(0);
+
     pub fn new(number: u8) -> Option<Self> {
         (number < Size::LARGEST.0).then_some(Self(number))
     }

@@ -55,6 +55,9 @@ pub struct VolumeReport {
     pub epoch: Epoch,
     /// Where the berth is now, which the record may not know.
     pub host: Host,
+    /// Where the volume's copy of the record has the berth. It tells of a move when the record itself is lost.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub recorded_host: Option<Host>,
     /// The stamp names another volume.
     pub is_copy: bool,
     /// The request that the stamp is sealed for. etcd had stopped before `survey` was taken.

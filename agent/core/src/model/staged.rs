@@ -14,6 +14,8 @@ pub enum DataSource {
     /// A snapshot that an operator has put in the bucket under this name.
     Import {
         name: Token,
+        /// Uncompressed.
+        bytes: u64,
     },
     /// The founder's own data with all of its log, unless that turns out to end before `unless_behind`.
     Volume {

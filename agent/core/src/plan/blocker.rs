@@ -126,6 +126,7 @@ blockers! {
     "staging" Staging { volume: VolumeId } => "the new epoch's first member is being prepared on {volume}";
     "volume_unread" VolumeUnread { berth: BerthName, volume: VolumeId }
         => "{berth}'s volume {volume} may hold the latest data, and no holder has read it; `berth recover --give-up {berth}` does without it";
+    "source_missing" SourceMissing => "the source that the recovery was asked for with does not show; confirming that";
     "unsealed" Unsealed { berth: BerthName, volume: VolumeId, next: String }
         => "{berth}'s member could still start from {volume}, so the new epoch waits; {next}";
     "last_backup" LastBackup { berth: BerthName } => "{berth} is taking the old epoch's last backup";

@@ -88,6 +88,7 @@ duties! {
     Hook in Signal: holding::tend_hook;
     Signal in Signal: member::signal;
 
+    StayOut in Recovery: operations::stay_out;
     Recover in Recovery: operations::recover;
     RecoverUnasked in Recovery: operations::recover_unasked;
 }

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::{Advance, Answer, Ask, Errand};
+use super::{Advance, Answer, Ask, Errand, Goal, Phase};
 use super::{Berth, Fence, Finished, Life, Order, Pause, Record, Request, Turn};
 use crate::model::{BerthName, ClusterId, Host, MemberId, Size, Token, Unknown, VolumeId, Zone};
 
@@ -170,8 +170,13 @@ impl Record {
             Change::Finish(finished) => {
                 require(next.request.take().is_some_and(|request| request.id == finished.id), Refusal::NotRunning)?;
                 next.last_request = Some(finished.clone());
-                if self.recovery().is_some() {
+                if let Some((request, recovery)) = self.recovery() {
                     next.failed_recovery = Some(finished.clone());
+                    // The last backup has the end of one log, which the epoch may yet give to other writes.
+                    if recovery.phase == Phase::Sealing && !matches!(recovery.goal, Goal::Best { .. }) {
+                        let by = "a restore that stopped short";
+                        next.snapshot_ask = Some(Ask::new(request.id.clone(), by, request.at));
+                    }
                 }
             }
             Change::Recovery { id, advance } => return self.advanced(id, advance),

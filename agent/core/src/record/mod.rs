@@ -171,6 +171,13 @@ impl Record {
         }
     }
 
+    /// For a recovery when the record is lost. It names no berth, so every volume that was used must be accounted for.
+    pub fn bare(cluster: ClusterName, identity: Identity, epoch: Epoch, cluster_id: ClusterId, size: Size) -> Self {
+        let (token, berth, volume) = (epoch.token.clone(), BerthName::FIRST, "".into());
+        let founding = Founding { cluster, identity, token, berth, volume, size, size_tag: None };
+        Self { epoch, life: Life::Founded { cluster_id }, ..Self::founding(founding) }
+    }
+
     /// The least that can be rebuilt, for a volume that has no copy of the record.
     pub fn from_stamp(stamp: &Stamp) -> Self {
         let founding = Founding {

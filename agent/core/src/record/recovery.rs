@@ -28,6 +28,8 @@ pub enum Goal {
     Import {
         name: Token,
         revision: i64,
+        /// Uncompressed.
+        bytes: u64,
     },
     /// Whatever loses least, provided that it is no worse than what the operator was shown.
     Best {
@@ -104,6 +106,12 @@ impl Record {
     /// The one that this request would open. Its token is the request's, so no two attempts share one.
     pub fn epoch_after(&self, request: &Request) -> Epoch {
         Epoch { number: self.epoch.number + 1, token: request.id.clone() }
+    }
+
+    /// One that names no member was made in place of a lost one, or has outlived them all. It cannot vouch that no
+    /// later epoch was opened, nor say which volumes have voters.
+    pub fn knows_members(&self) -> bool {
+        self.berths.values().any(|entry| entry.member.is_some())
     }
 
     /// Drops all that means nothing in the next.

@@ -19,7 +19,7 @@ fn host_fault<T>(action: &str, detail: &str) -> Timed<T> {
 impl World<'_> {
     pub(super) fn read_record(&mut self, node: Node) -> Timed<BucketRecord> {
         self.call(node, Service::S3, "GetObject", |_, bucket| {
-            let absent = BucketRecord::Absent { has_backups: false };
+            let absent = BucketRecord::Absent { has_backups: !bucket.backups.is_empty() };
             Ok(bucket.record.clone().map_or(absent, |(record, etag)| BucketRecord::Present { record, etag }))
         })
     }

@@ -17,13 +17,13 @@ const COMMAND_DEADLINE: Millis = 5 * SECOND;
 const DONE: Timed<Done> = (Ok(Done::Plain), 0);
 
 /// A fault, and how long it takes to show.
-type Setback = (Fault, Millis);
+pub(super) type Setback = (Fault, Millis);
 
-fn failure(action: &str, detail: &str) -> Setback {
+pub(super) fn failure(action: &str, detail: &str) -> Setback {
     (Fault::new(FaultKind::Host, action, detail), 0)
 }
 
-fn timed<T>(result: Result<T, Setback>) -> Timed<T> {
+pub(super) fn timed<T>(result: Result<T, Setback>) -> Timed<T> {
     result.map_or_else(|(fault, delay)| (Err(fault), delay), |value| (Ok(value), 0))
 }
 
@@ -128,10 +128,7 @@ impl World<'_> {
             HostStep::SetDataAside | HostStep::CheckData { .. } if self.site.machines[node].service().is_some() => {
                 timed(Err(failure("touch the data", "etcd is running")))
             }
-            HostStep::SetDataAside => self.write(node, "set the data aside", |files| {
-                files.has_data_aside |= files.wal.is_some();
-                (files.wal, files.has_data, files.unclean) = (None, false, false);
-            }),
+            HostStep::SetDataAside => self.write(node, "set the data aside", Files::set_data_aside),
             HostStep::CheckData { .. } => timed(self.check_data(node)),
             HostStep::ConfigureLink(link) if !self.set_link(node, link, true) => {
                 timed(Err(failure("configure the link", "no link has that MAC")))

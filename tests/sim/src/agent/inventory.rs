@@ -105,7 +105,7 @@ fn attachment_state(state: aws::AttachmentState) -> AttachmentState {
     }
 }
 
-fn volume(volume: &aws::Volume) -> Volume {
+pub fn volume(volume: &aws::Volume) -> Volume {
     Volume {
         id: volume.id.as_str().into(),
         zone: volume.zone.as_str().into(),

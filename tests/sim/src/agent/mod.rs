@@ -1,23 +1,29 @@
 //! The daemon around the real planner. Looks and steps take time here, and a crash or a pause can come between any
 //! two events.
 
+mod backups;
 mod bucket;
 mod cloud;
 mod etcd;
 mod gate;
 mod host;
 mod inventory;
+mod recovery;
 
 use std::sync::Arc;
 
 use berth_core::model::{Fault, Moment, Notes, Now, Report};
 use berth_core::observe::{BucketRecord, DiskHealth, Focus, Reading, Source};
 use berth_core::plan::{Agent, Lane, Plan};
-use berth_core::step::{CloudStep, Done, EtcdStep, HostStep, Outcome, Step};
+use berth_core::step::{CloudStep, Done, EtcdStep, HostStep, Outcome, RecoveryStep, Step};
+
+pub use inventory::volume as described;
+pub use recovery::IMPORTED_REVISION;
 
 use crate::Failure;
 use crate::clock::{Millis, SECOND};
 use crate::etcd::Node;
+use crate::site::MediumId;
 use crate::world::{Event, World};
 
 const NANOS_PER_MILLI: u64 = 1_000_000;
@@ -69,6 +75,8 @@ pub struct Act {
     pub step: Step,
     pub planned: Millis,
     pub knew_record: bool,
+    /// What was mounted then.
+    mounted: Option<MediumId>,
     /// What a `Step::Note` writes.
     notes: Option<Notes>,
 }
@@ -141,6 +149,7 @@ impl World<'_> {
                     let delay = self.rng.u64(..SECOND / 2);
                     self.after(delay, Event::Straggler(act.into()));
                 }
+                Step::Recovery(step) => self.recovery_step_halfway(&act, step),
                 Step::Note(_) | Step::Keys(_) | Step::Host(_) => drop(self.execute(&act)),
             }
         }
@@ -291,13 +300,16 @@ impl World<'_> {
         let delay = match step {
             Step::Host(HostStep::Format { .. } | HostStep::CheckData { .. }) => self.rng.u64(100..SECOND),
             Step::Host(HostStep::StopEtcd) => self.rng.u64(10..300) + self.lag(),
+            Step::Recovery(RecoveryStep::Discard) => self.lag(),
+            Step::Recovery(_) => self.rng.u64(100..3 * SECOND),
             _ => self.lag(),
         };
+        let mounted = self.site.machines[node].mounted();
         let Some(daemon) = &mut self.daemons[node] else { return };
         let notes = if let Step::Note(change) = &step { Some(daemon.agent.notes().with(change)) } else { None };
         daemon
             .underway
-            .push((lane, Act { node, step, planned: self.site.now, knew_record: daemon.knows_record, notes }));
+            .push((lane, Act { node, step, planned: self.site.now, knew_record: daemon.knows_record, mounted, notes }));
         self.later(node, delay, Work::Land(lane));
     }
 
@@ -364,6 +376,9 @@ impl World<'_> {
             Source::Unit => (Ok(self.unit(node).into()), 0),
             Source::Local => reading(self.local(node)),
             Source::Peers => reading(self.peers(node, focus)),
+            Source::Backups => reading(self.list_backups(node)),
+            Source::Survey => reading(self.survey(node)),
+            Source::Staged => reading(self.staged(node)),
         }
     }
 
@@ -389,6 +404,7 @@ impl World<'_> {
             Step::Keys(step) => self.key_step(node, step),
             Step::Host(step) => self.host_step(node, step),
             Step::Etcd(step) => self.etcd_step(act, step),
+            Step::Recovery(step) => self.recovery_step(act, step),
         };
         match &outcome {
             Ok(Done::Plain) => {}

@@ -127,6 +127,18 @@ impl Logs {
         id
     }
 
+    /// The first entry of a new log.
+    pub fn begin(&mut self, roster: Roster, revision: i64) -> EntryId {
+        let first = self.append(EntryId::EMPTY, 1, Proposal::Roster(roster));
+        self.0[first.0].revision = revision;
+        first
+    }
+
+    /// The entries of a log, from its last to its first.
+    pub fn back_from(&self, log: EntryId) -> impl Iterator<Item = EntryId> {
+        std::iter::successors(Some(log), |entry| Some(self.parent(*entry))).take_while(|it| *it != EntryId::EMPTY)
+    }
+
     pub fn parent(&self, entry: EntryId) -> EntryId {
         self[entry].parent
     }

@@ -4,6 +4,7 @@ mod api;
 mod log;
 mod raft;
 mod start;
+mod survey;
 #[cfg(test)]
 mod tests;
 
@@ -108,6 +109,11 @@ impl Etcd {
 
     pub fn wal_mut(&mut self, id: WalId) -> &mut Wal {
         &mut self.wals[id.0]
+    }
+
+    /// The founding or the restore that the directory's log began with. `EMPTY` for a joiner that has no entry yet.
+    pub fn origin(&self, id: WalId) -> EntryId {
+        self.logs[self.wal(id).last].origin
     }
 
     pub fn keep(&mut self, wal: Wal) -> WalId {

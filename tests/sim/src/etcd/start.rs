@@ -5,7 +5,7 @@ use berth_core::model::{ClusterId, Host, MemberId};
 use berth_core::observe::Member;
 use berth_core::step::Start;
 
-use super::log::{Proposal, id_from};
+use super::log::id_from;
 use super::{EntryId, Etcd, Node, Process, Roster, Wal, WalId, Wires};
 use crate::clock::Millis;
 
@@ -31,7 +31,7 @@ impl Etcd {
     ) -> Result<WalId, EtcdDeath> {
         let id = match (data, &launch.bootstrap) {
             (Some(id), _) => id,
-            (None, Start::Found { token }) => self.found(&launch, token.as_str()),
+            (None, Start::Found { token }) => self.found(&launch.peer_url, token.as_str(), 1),
             (None, Start::Join { members }) => {
                 self.join(node, &launch, members, wires).ok_or(EtcdDeath::JoinRefused)?
             }
@@ -68,10 +68,10 @@ impl Etcd {
     }
 
     /// The same URL and token give the same IDs every time.
-    fn found(&mut self, launch: &Launch, token: &str) -> WalId {
-        let member = MemberId(id_from((&launch.peer_url, token)));
-        let roster = Roster::default().with(unstarted(member, &launch.peer_url, false));
-        let first = self.logs.append(EntryId::EMPTY, 1, Proposal::Roster(roster.clone()));
+    pub fn found(&mut self, peer_url: &str, token: &str, revision: i64) -> WalId {
+        let member = MemberId(id_from((peer_url, token)));
+        let roster = Roster::default().with(unstarted(member, peer_url, false));
+        let first = self.logs.begin(roster.clone(), revision);
         self.keep(Wal { term: 1, last: first, committed: first, ..blank(ClusterId(id_from(member)), member, roster) })
     }
 

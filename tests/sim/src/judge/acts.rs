@@ -4,7 +4,7 @@ use berth_cloud::{AttachmentState, InstanceState, InterfaceAttachment};
 use berth_core::check::{self, Discard, Disruption, Format, Founding, Release};
 use berth_core::model::{BerthName, MemberId, Verdict, VolumeId, tag};
 use berth_core::record::{Order, Purpose, Record};
-use berth_core::step::{CloudStep, EtcdStep, HostStep, KeyStep, Start, Step};
+use berth_core::step::{CloudStep, EtcdStep, HostStep, KeyStep, RecoveryStep, Start, Step};
 
 use super::{CLOSE_LOOK_AGE, LOOK_AGE};
 use crate::agent::Act;
@@ -27,9 +27,16 @@ impl World<'_> {
             }
             Step::Host(HostStep::SetDataAside) => {
                 self.tally.count("data set aside");
+                self.judge_ended_data(node);
                 self.judge_write(act, self.site.machines[node].mounted());
                 if let Some(medium) = self.site.machines[node].mounted() {
                     self.judge_discard(act, medium);
+                }
+            }
+            Step::Recovery(step) => {
+                self.judge_write(act, self.site.machines[node].mounted());
+                if let RecoveryStep::Install(_) = step {
+                    self.judge_install(node);
                 }
             }
             Step::Host(HostStep::StartEtcd { bootstrap, .. }) => self.judge_start(act, bootstrap),
@@ -84,6 +91,17 @@ impl World<'_> {
             }
             CloudStep::Fence { instance } => {
                 let Some(target) = self.site.node_of(instance.as_str()) else { return };
+                // A recovery needs no quorum for it, but must first have marked the volume.
+                let mut media = self.site.machines[target]
+                    .notes
+                    .claim
+                    .iter()
+                    .filter_map(|it| self.site.medium_of(it.volume.as_str()));
+                if self.may_have_seen_sealing(act)
+                    && media.all(|id| self.site.media[id].gone || self.site.is_superseded(&self.site.media[id]))
+                {
+                    return self.tally.count("sleepers terminated");
+                }
                 self.tally.count(if target == node { "own terminations" } else { "fences" });
                 if target != node {
                     self.demand(check::replacement_with_quorum(instance, self.judge.lately(act.planned, LOOK_AGE)));
@@ -134,6 +152,10 @@ impl World<'_> {
             }
             return;
         };
+        self.judge_request(before, after);
+        if after.epoch.number > before.epoch.number {
+            return self.judge_opening(act, before, after);
+        }
         if before.cluster_id().is_none() && after.cluster_id().is_some() {
             let founder = after.berths.values().find_map(|berth| self.etcd.acknowledged_in.get(&berth.member?));
             self.judge.founded = self.site.now;
@@ -150,7 +172,10 @@ impl World<'_> {
             before.berths.values().filter_map(|berth| berth.volume.as_ref()).filter(|it| after.has_retired(it))
         {
             self.tally.count("volumes retired");
-            if let Some(medium) = self.site.medium_of(volume.as_str()) {
+            // When no volume mounts, a recovery has nowhere to begin until one makes way.
+            let makes_way =
+                |id: &MediumId| before.recovery().is_some() && self.site.is_superseded(&self.site.media[*id]);
+            if let Some(medium) = self.site.medium_of(volume.as_str()).filter(|id| !makes_way(id)) {
                 self.judge_discard(act, medium);
             }
         }
@@ -180,14 +205,16 @@ impl World<'_> {
     }
 
     fn judge_founding(&mut self, won_the_record: bool) {
-        let is_of = |wal, origin| self.etcd.logs[self.etcd.wal(wal).last].origin == origin;
+        let is_of = |wal, origin| self.etcd.origin(wal) == origin || self.has_ended(self.etcd.origin(wal));
         let earlier_cluster_remains = self.judge.origin.is_some_and(|origin| {
             let mut media = self.site.media.iter().filter(|medium| !medium.gone);
             self.site.record().is_some_and(|record| record.cluster_id().is_some())
+                || !self.site.bucket.backups.is_empty()
                 || media.any(|medium| medium.files().and_then(|files| files.wal).is_some_and(|wal| is_of(wal, origin)))
         });
         self.demand(check::founding(Founding { earlier_cluster_remains, won_the_record }));
         (self.judge.origin, self.judge.acknowledged) = (None, None);
+        self.forget_epochs();
     }
 
     fn judge_start(&mut self, act: &Act, bootstrap: &Start) {
@@ -269,6 +296,10 @@ impl World<'_> {
         let silent = act.node != target && self.is_silent_to(act.node, target);
         let machine = &self.site.machines[target];
         let (Some(member), Some(berth)) = (self.member_at(target), machine.held) else { return };
+        let stamp = machine.mounted().and_then(|medium| self.site.media[medium].files()?.stamp.as_ref());
+        if stamp.is_some_and(|stamp| stamp.seal.is_some()) {
+            return;
+        }
         let instance = self.site.cloud.instance(&machine.id).expect("it has a volume");
         let lost_turn = self.judge.lost_turn.filter(|(_, when)| act.planned < when + LOOK_AGE).map(|(berth, _)| berth);
         let turn = self.site.record().and_then(|record| record.turn.as_ref()).map(|turn| turn.berth);

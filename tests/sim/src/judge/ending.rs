@@ -6,9 +6,9 @@ use berth_core::record::Record;
 
 use crate::Failure;
 use crate::clock::{MINUTE, Millis, SECOND};
-use crate::etcd::Node;
+use crate::etcd::{EntryId, Node};
 use crate::layout::Pace;
-use crate::site::Medium;
+use crate::site::{Medium, Stage};
 use crate::world::World;
 
 /// How long a cluster must stay whole before that is believed.
@@ -44,7 +44,7 @@ impl World<'_> {
         while self.failure.is_none() {
             let flaw = self.flaw().err();
             let now =
-                if flaw.is_none() { Some(Ending::Whole) } else { self.is_beyond_healing().then_some(Ending::Waiting) };
+                if flaw.is_none() { Some(Ending::Whole) } else { self.is_beyond_help().then_some(Ending::Waiting) };
             if now != heading {
                 (heading, since, looks) = (now, self.now(), self.looks);
             }
@@ -79,6 +79,35 @@ impl World<'_> {
         }
     }
 
+    /// Where the operator rescues, that takes the loss of the record, the backups and every readable volume.
+    fn is_beyond_help(&self) -> bool {
+        let has_data = |medium: &Medium| {
+            let wal = medium.files().and_then(|files| files.wal).map(|wal| self.etcd.wal(wal));
+            medium.is_mountable()
+                && !self.is_retired(medium)
+                && wal.is_some_and(|it| it.damage.is_none() && it.last != EntryId::EMPTY)
+        };
+        let can_be_rescued = || self.record_to_recover().is_some() || self.site.media.iter().any(has_data);
+        self.is_beyond_healing() && !(self.rescuer.is_some() && can_be_rescued())
+    }
+
+    /// Lost data aside, it is the loss of the record that can leave sound members unable to start or to meet.
+    pub fn needs_recovery(&self) -> bool {
+        let is_barred = |medium: &Medium| {
+            let stamp = medium.files().and_then(|files| files.stamp.as_ref());
+            let is_sealed = stamp.is_some_and(|stamp| stamp.seal.is_some());
+            !medium.gone && (is_sealed || self.site.is_superseded(medium))
+        };
+        let has_lost_track =
+            self.judge.epochs.has_lost_record || self.site.record().is_none_or(|it| !it.knows_members());
+        let is_moved = self.judge.epochs.is_readdressed;
+        let is_spoilt = |medium: &Medium| medium.own_wal().is_none_or(|wal| !self.etcd.wal(wal).is_sound());
+        let has_failed = self.site.record().is_some_and(|record| record.failed_recovery.is_some());
+        self.is_beyond_healing()
+            || (has_lost_track && (is_moved || self.site.media.iter().any(is_barred)))
+            || (is_moved && (has_failed || self.site.media.iter().any(is_spoilt)))
+    }
+
     fn is_beyond_healing(&self) -> bool {
         let Some(origin) = self.judge.origin else { return false };
         let has_member = |medium: &Medium| {
@@ -92,9 +121,11 @@ impl World<'_> {
             let wal = self.etcd.wal(*id);
             wal.damage.is_none()
                 && !wal.cut_short
-                && [origin, crate::etcd::EntryId::EMPTY].contains(&self.etcd.logs[wal.last].origin)
+                && [origin, EntryId::EMPTY].contains(&self.etcd.logs[wal.last].origin)
         };
-        let intact: Vec<_> = self.site.media.iter().filter_map(|medium| medium.own_wal()).filter(is_intact).collect();
+        let staged = |medium: &Medium| medium.files()?.prepared()?.wal.filter(|_| medium.is_mountable());
+        let media = self.site.media.iter().filter(|medium| self.rescuer.is_none() || !self.is_retired(medium));
+        let intact: Vec<_> = media.flat_map(|it| [it.own_wal(), staged(it)]).flatten().filter(is_intact).collect();
         !self.etcd.could_elect(&intact)
     }
 
@@ -111,6 +142,10 @@ impl World<'_> {
             let is_tagged = !record.has_retired(&volume.id.as_str().into()) || state == Some("retired");
             require(is_tagged, || format!("{} is not tagged as retired", volume.id))?;
         }
+        let is_staged =
+            |id: usize| self.site.media[id].files().is_some_and(|files| !matches!(files.stage, Stage::Absent));
+        let has_stage = self.site.machines.iter().filter_map(|machine| machine.mounted()).any(is_staged);
+        require(!has_stage, || "staged data is left on a volume".into())?;
         require(record.turn.is_none(), || "the turn is out".into())?;
         require(record.request.is_none(), || "a request is still running".into())?;
         let members = self.etcd.logs[self.etcd.committed(origin)].roster.members.len();

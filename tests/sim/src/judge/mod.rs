@@ -3,6 +3,7 @@
 mod acts;
 mod encore;
 mod ending;
+mod epochs;
 
 use berth_core::check::{self, Idle, Run, Standing};
 use berth_core::model::{BerthName, MemberId, Report, Token};
@@ -20,9 +21,10 @@ const LOOK_AGE: Millis = 20 * SECOND;
 const CLOSE_LOOK_AGE: Millis = 5 * SECOND;
 
 pub struct Judge {
-    /// The first entry in the log of the cluster that was founded.
+    /// The first entry in the log of the present epoch.
     pub origin: Option<EntryId>,
     pub founded: Millis,
+    pub epochs: epochs::Epochs,
     pub has_hidden_damage: bool,
     acknowledged: Option<EntryId>,
     standings: Vec<Standing>,
@@ -44,6 +46,7 @@ impl Judge {
         Self {
             origin: None,
             founded: 0,
+            epochs: epochs::Epochs::default(),
             has_hidden_damage: false,
             acknowledged: None,
             standings,
@@ -74,8 +77,12 @@ impl World<'_> {
     pub fn judge_cluster(&mut self) {
         for at in 0..self.etcd.processes.len() {
             let process = &self.etcd.processes[at];
-            if process.ready && !process.private {
-                let this = self.etcd.logs[self.etcd.wal(process.wal).last].origin;
+            let this = self.etcd.origin(process.wal);
+            if self.has_ended(this) {
+                self.demand(check::ended_epoch_stays_ended(process.member, process.current));
+            } else if process.ready && !process.private {
+                let served = self.etcd.logs[self.etcd.wal(process.wal).committed].revision;
+                self.judge.epochs.highest_served = self.judge.epochs.highest_served.max(served);
                 let first = *self.judge.origin.get_or_insert(this);
                 self.demand(check::one_cluster_serves(first, this));
             }

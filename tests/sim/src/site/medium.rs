@@ -5,11 +5,11 @@ use std::sync::Arc;
 use berth_core::check::{Holds, Owner};
 use berth_core::config::Filesystem;
 use berth_core::etcd::EtcdVersion;
-use berth_core::model::{BerthName, Stamp, VolumeId};
+use berth_core::model::{BerthName, Staged, Stamp, VolumeId};
 use berth_core::observe::{Content, Data, KeyFacts, Mounted, StampFile};
 use berth_core::record::Record;
 
-use crate::etcd::WalId;
+use crate::etcd::{EntryId, WalId};
 
 #[derive(Clone, Debug)]
 pub struct Medium {
@@ -18,6 +18,8 @@ pub struct Medium {
     pub surface: Surface,
     pub owner: Owner,
     pub from_snapshot: bool,
+    /// The data directory that it came with.
+    pub copied_wal: Option<WalId>,
     pub gone: bool,
     pub unreadable: bool,
     pub stalled: bool,
@@ -55,9 +57,36 @@ pub struct Files {
     pub record: Option<Arc<Record>>,
     pub keys: Option<KeyFacts>,
     pub binaries: Vec<EtcdVersion>,
+    pub stage: Stage,
+}
+
+/// The folder for the first member of a new epoch.
+#[derive(Clone, Debug)]
+pub enum Stage {
+    Absent,
+    Partial,
+    Ready(Box<Prepared>),
+}
+
+#[derive(Clone, Debug)]
+pub struct Prepared {
+    pub note: Staged,
+    /// Absent once it has been moved into place.
+    pub wal: Option<WalId>,
+    /// The log whose writes it has. Absent for an import.
+    pub source: Option<EntryId>,
 }
 
 impl Files {
+    pub fn set_data_aside(&mut self) {
+        self.has_data_aside |= self.wal.is_some();
+        (self.wal, self.has_data, self.unclean) = (None, false, false);
+    }
+
+    pub fn prepared(&self) -> Option<&Prepared> {
+        if let Stage::Ready(prepared) = &self.stage { Some(prepared) } else { None }
+    }
+
     pub fn new(kind: Filesystem, structure: Structure) -> Self {
         Self {
             kind,
@@ -72,6 +101,7 @@ impl Files {
             record: None,
             keys: None,
             binaries: Vec::new(),
+            stage: Stage::Absent,
         }
     }
 }
@@ -88,6 +118,7 @@ impl Medium {
             surface: Surface::Blank,
             owner: Owner::ThisCluster,
             from_snapshot: false,
+            copied_wal: None,
             gone: false,
             unreadable: false,
             stalled: false,
@@ -115,7 +146,8 @@ impl Medium {
 
     /// The data directory that a member could run on: neither a copy nor out of reach for good.
     pub fn own_wal(&self) -> Option<WalId> {
-        self.files()?.wal.filter(|_| self.is_mountable() && !self.from_snapshot && self.owner == Owner::ThisCluster)
+        let wal = self.files()?.wal.filter(|wal| self.copied_wal != Some(*wal));
+        wal.filter(|_| self.is_mountable() && self.owner == Owner::ThisCluster)
     }
 
     pub fn holds(&self) -> Holds {

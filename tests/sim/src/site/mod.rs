@@ -1,5 +1,6 @@
 //! Everything around the agents and etcd: AWS, the machines, their volumes, and the network between them.
 
+mod backups;
 mod machine;
 mod medium;
 mod network;
@@ -9,13 +10,14 @@ use std::sync::Arc;
 
 use berth_cloud::{ApiResult, Cloud, Condition};
 use berth_core::config::Config;
-use berth_core::model::{BerthName, Etag, InstanceId, Report, Stored, VolumeId};
+use berth_core::model::{BerthName, Etag, InstanceId, Report, Stored, VolumeId, tag};
 use berth_core::observe::KeyFacts;
 use berth_core::record::Record;
 use jiff::Timestamp;
 
+pub use backups::Backup;
 pub use machine::{Machine, MediumId, Mount, Nic, Service, System};
-pub use medium::{Files, Medium, Structure, Surface};
+pub use medium::{Files, Medium, Prepared, Stage, Structure, Surface};
 pub use network::Network;
 
 use crate::clock::{DAWN, Millis};
@@ -40,6 +42,7 @@ pub struct Bucket {
     pub record: Option<(Arc<Record>, Etag)>,
     pub keys: Option<KeyFacts>,
     pub reports: BTreeMap<InstanceId, Arc<Report>>,
+    pub backups: Vec<Backup>,
 }
 
 impl Bucket {
@@ -73,6 +76,10 @@ impl Site {
 
     pub fn volume(&self, volume: &VolumeId) -> Option<&berth_cloud::Volume> {
         self.cloud.volume(&volume.as_str().into())
+    }
+
+    pub fn is_superseded(&self, medium: &Medium) -> bool {
+        self.volume(&medium.volume).and_then(|it| it.tags.get(tag::STATE)).is_some_and(|state| state == "superseded")
     }
 
     /// The medium behind the block device with this ID.

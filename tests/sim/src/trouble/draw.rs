@@ -5,15 +5,15 @@ use std::time::Duration;
 use berth_cloud::{Afterwards, Failure, Rates, Service};
 use fastrand::Rng;
 
-use super::{Blow, Deed, Harm, Mishap, Stranger, Weather};
+use super::{Blow, Deed, FIRST_RECOVERY_SEED, Harm, Mishap, Stranger, Weather};
 use crate::clock::{Millis, SECOND};
 use crate::deployment::ZONES;
 use crate::layout::{Layout, Pace, Shape, Tls, weighted};
 use crate::{Encore, Scenario};
 
-struct Dice<'a> {
-    rng: &'a mut Rng,
-    layout: &'a Layout,
+pub(super) struct Dice<'a> {
+    pub rng: &'a mut Rng,
+    pub layout: &'a Layout,
 }
 
 impl Scenario {
@@ -41,7 +41,8 @@ impl Scenario {
                 (1, Some(Encore::ReplacementWithOnlyEc2)),
             ],
         );
-        Self { from_birth: rng.u8(..4) == 0, layout, weather, mishaps, lasts, encore }
+        let scenario = Self { from_birth: rng.u8(..4) == 0, layout, weather, mishaps, lasts, encore, rescues: false };
+        if seed < FIRST_RECOVERY_SEED { scenario } else { scenario.with_plot(rng) }
     }
 }
 
@@ -61,16 +62,16 @@ impl Dice<'_> {
         weighted(self.rng, &kinds)
     }
 
-    fn one_of<T: Copy, const N: usize>(&mut self, choices: [T; N]) -> T {
+    pub fn one_of<T: Copy, const N: usize>(&mut self, choices: [T; N]) -> T {
         choices[self.rng.usize(..N)]
     }
 
     /// Up to this many seconds, or longer where the timers are.
-    fn span(&mut self, seconds: u64) -> Millis {
+    pub fn span(&mut self, seconds: u64) -> Millis {
         self.rng.u64(SECOND / 2..=seconds * SECOND) * if self.layout.pace == Pace::Typical { 4 } else { 1 }
     }
 
-    fn berth(&mut self) -> u8 {
+    pub fn berth(&mut self) -> u8 {
         self.rng.u8(..self.layout.size)
     }
 

@@ -2,11 +2,15 @@
 
 mod draw;
 mod operator;
+mod plots;
+mod rescue;
 mod strike;
 mod volumes;
 
 use berth_cloud::{Afterwards, Failure, Rates, Service};
 
+pub use plots::FIRST_RECOVERY_SEED;
+pub use rescue::Rescuer;
 pub use strike::Mend;
 
 use crate::clock::Millis;
@@ -69,6 +73,8 @@ pub enum Mishap {
     LoseRecord {
         everything: bool,
     },
+    /// The newest point no longer restores.
+    DamageBackup,
     Operator(Deed),
 }
 
@@ -168,6 +174,10 @@ pub enum Deed {
     Redeploy {
         after: Millis,
     },
+    /// The same, with new addresses.
+    Readdress {
+        after: Millis,
+    },
     Pause {
         lasts: Millis,
     },
@@ -180,4 +190,19 @@ pub enum Deed {
     },
     /// The next of `rotate-ca`'s two commands.
     RotateCa,
+    /// To the point that is this many before the newest.
+    Restore {
+        back: u8,
+    },
+    Import,
+    /// Restores the end of the epoch before this one.
+    Undo,
+    /// Tries again every few seconds while it is refused for lack of news. With `give_up`, it does without the
+    /// volumes that nobody has read.
+    Recover {
+        give_up: bool,
+        tries: u8,
+    },
+    /// Whatever request is running.
+    Cancel,
 }

@@ -32,11 +32,11 @@ impl World<'_> {
                 self.judge.ordered.push(berth);
                 self.deployment.move_group(&mut self.site.cloud, berth, zone.into());
             }
-            Deed::Redeploy { after } => {
+            Deed::Redeploy { after } | Deed::Readdress { after } => {
                 self.deployment.being_deleted = true;
                 self.deployment.clean_up(&mut self.site.cloud);
                 self.site.machines.iter_mut().for_each(|machine| machine.of_deleted_stack = true);
-                self.until(after, Mend::Redeploy);
+                self.until(after, if matches!(deed, Deed::Redeploy { .. }) { Mend::Redeploy } else { Mend::Readdress });
             }
             Deed::Pause { lasts } => {
                 let until = self.site.true_time().checked_add(Duration::from_millis(lasts)).expect("runs last minutes");
@@ -71,10 +71,24 @@ impl World<'_> {
                 Some((Rotation::TrustingOld, from)) => self.file(Order::DropOldCa { from }),
                 _ => {}
             },
+            Deed::Restore { back } => self.restore_back(back.into()),
+            Deed::Import => self.import(Vec::new()),
+            Deed::Undo => self.undo(),
+            Deed::Recover { give_up, tries } => self.keep_trying_to_recover(give_up, tries),
+            Deed::Cancel => self.cancel(),
         }
     }
 
-    fn file(&mut self, order: Order) {
+    pub(super) fn cancel(&mut self) {
+        let Some(record) = self.site.record() else { return };
+        self.judge.epochs.note_sealing(record, self.site.now);
+        self.tally.add("cancellations after the seal", record.sealing().is_some().into());
+        if let Some(id) = record.request.as_ref().map(|request| request.id.clone()) {
+            self.change_record(&Change::Finish(Finished { id, failure: Some("cancelled".into()) }));
+        }
+    }
+
+    pub(super) fn file(&mut self, order: Order) {
         let (id, at) = (format!("request-{}", self.serial()).into(), self.site.true_time());
         self.change_record(&Change::File(Request { id, by: "operator".into(), at, order, unknown: Unknown::new() }));
     }
@@ -107,7 +121,7 @@ impl World<'_> {
         state.is_some_and(|state| state == "used") || self.site.record().is_some_and(|it| it.has_used(&medium.volume))
     }
 
-    fn is_retired(&self, medium: &Medium) -> bool {
+    pub fn is_retired(&self, medium: &Medium) -> bool {
         let state = self.site.volume(&medium.volume).and_then(|volume| volume.tags.get(tag::STATE));
         state.is_some_and(|state| state == "retired")
             || self.site.record().is_some_and(|it| it.has_retired(&medium.volume))
@@ -115,6 +129,9 @@ impl World<'_> {
 
     /// What a person does who has read `berth status`, once the agents have had time to do their part.
     pub fn do_chores(&mut self) {
+        if self.deployment.being_deleted {
+            return;
+        }
         self.resume();
         for berth in Size::LARGEST.berths() {
             self.clear_away_volumes(berth);
@@ -128,6 +145,7 @@ impl World<'_> {
             Size::LARGEST.berths().filter(|berth| record.wants(*berth) || record.member_of(*berth).is_some()).count()
         });
         self.deployment.fill_pool(&mut self.site.cloud, needed.max(self.judge.standing().voters.len()));
+        self.rescue();
         self.apply_effects();
     }
 
@@ -241,9 +259,12 @@ impl World<'_> {
                 let running = self.site.record().and_then(|record| record.request.clone());
                 let is_unmountable =
                     |volume| self.site.media.iter().any(|it| it.volume == volume && !it.gone && !it.is_mountable());
-                let is_as_urgent = |order| matches!(order, Order::Replace { reformat: Some(volume), .. } if is_unmountable(volume.clone()));
-                if let Some(request) = running.filter(|it| !is_as_urgent(it.order.clone())) {
-                    self.change_record(&Change::Finish(Finished { id: request.id, failure: Some("cancelled".into()) }));
+                let is_as_urgent = |order| match order {
+                    Order::Replace { reformat: Some(volume), .. } => is_unmountable(volume),
+                    order => matches!(order, Order::Recover(_)),
+                };
+                if running.is_some_and(|it| !is_as_urgent(it.order)) {
+                    self.cancel();
                 }
                 self.file(Order::Replace { berth, member, reformat });
             }

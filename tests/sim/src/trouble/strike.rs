@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use berth_cloud::{Afterwards, CallFault, Fault};
+use berth_cloud::{Afterwards, CallFault, Fault, InstanceState};
 use berth_core::etcd::EtcdDeath;
 use berth_core::model::{BerthName, tag};
 
@@ -30,6 +30,7 @@ pub enum Mend {
     },
     CleanUp,
     Redeploy,
+    Readdress,
 }
 
 impl World<'_> {
@@ -86,12 +87,21 @@ impl World<'_> {
             }
             Mishap::StripTags if self.site.record().is_none() && !self.all_serve() => {}
             Mishap::StripTags => {
+                // A tool that strips `superseded` takes away the only guard of a volume that could not be sealed.
                 for medium in &self.site.media {
+                    if self.site.is_superseded(medium) {
+                        continue;
+                    }
                     self.site.cloud.delete_tags(medium.volume.as_str(), &[tag::STATE.into()]).ok();
                 }
             }
             Mishap::BadImage => self.bad_images += 1,
             Mishap::LoseRecord { everything } => self.lose_record(everything),
+            Mishap::DamageBackup => {
+                let newest = self.site.bucket.newest_backup().map(|backup| backup.point.clone());
+                let backups = self.site.bucket.backups.iter_mut();
+                backups.filter(|it| Some(&it.point) == newest.as_ref()).for_each(|it| it.damaged = true);
+            }
             Mishap::Operator(deed) => self.operate(deed),
         }
         self.rewire();
@@ -114,10 +124,13 @@ impl World<'_> {
             let state = self.site.volume(&medium.volume).and_then(|volume| volume.tags.get(tag::STATE));
             !medium.gone && state.is_some_and(|state| state == "used")
         };
-        if !self.site.media.iter().any(is_tagged) && !self.all_serve() {
+        let keeps_backups = !everything && !self.site.bucket.backups.is_empty();
+        if !self.site.media.iter().any(is_tagged) && !self.all_serve() && !keeps_backups {
             return;
         }
         self.judge.lost_turn = record.turn.as_ref().map(|turn| (turn.berth, self.now()));
+        self.judge.epochs.note_sealing(record, self.site.now);
+        self.judge.epochs.has_lost_record = true;
         self.tally.count("records lost");
         self.site.bucket.lose_record(&mut self.site.cloud);
         if everything {
@@ -226,7 +239,14 @@ impl World<'_> {
             }
             Mend::Restore { copy, original, keep } => self.restore(*copy, original, keep),
             Mend::CleanUp => self.deployment.clean_up(&mut self.site.cloud),
-            Mend::Redeploy => {
+            Mend::Readdress if self.site.cloud.instances().any(|it| it.state != InstanceState::Terminated) => {
+                self.until(2 * SECOND, Mend::Readdress);
+            }
+            Mend::Redeploy | Mend::Readdress => {
+                if matches!(mend, Mend::Readdress) {
+                    self.judge.epochs.is_readdressed = true;
+                    self.deployment.replace_addresses(&mut self.site.cloud);
+                }
                 self.deployment.being_deleted = false;
                 self.deployment.grow(&mut self.site);
             }

@@ -112,6 +112,7 @@ impl World<'_> {
         let id = self.deployment.provide_volume(&mut self.site, copy.berth, Some(tags));
         let medium = &mut self.site.media[id];
         (medium.surface, medium.owner, medium.from_snapshot) = (copy.surface, copy.owner, true);
+        medium.copied_wal = medium.files().and_then(|files| files.wal);
         let volume = medium.volume.clone();
         self.tally.count("volumes copied");
         self.tell("TROUBLE", format_args!("{volume} is a copy of {}", copy.volume));
@@ -128,7 +129,7 @@ impl World<'_> {
         let ours = Stamp { volume: medium.volume.clone(), ..Stamp::clone(&stamp) };
         let stamp = match stranger {
             Stranger::OtherIdentity => Some(Stamp { identity: "another".into(), ..ours }),
-            Stranger::LaterEpoch => Some(Stamp { epoch: Epoch { number: 2, token: "later".into() }, ..ours }),
+            Stranger::LaterEpoch => Some(Stamp { epoch: Epoch { number: 99, token: "later".into() }, ..ours }),
             Stranger::OtherFilesystem | Stranger::PartitionTable => None,
         }
         .map(Arc::new);

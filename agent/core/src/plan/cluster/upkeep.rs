@@ -39,7 +39,9 @@ pub fn mend_record(pass: &mut Pass<'_>) -> Flow {
         let berths = quorum.members.iter().filter_map(|member| facts::berth_of(member, Some(&record)));
         let berths: Vec<_> = berths.collect();
         record.size = berths.iter().map(|berth| Size::fitting(*berth)).fold(record.size, Size::max);
-        record.berths.iter_mut().for_each(|(berth, entry)| entry.retired &= !berths.contains(berth));
+        for (_, entry) in record.berths.iter_mut().filter(|(berth, _)| berths.contains(berth)) {
+            (entry.retired, entry.former_member) = (false, None);
+        }
         (record.serial, record.request, record.size_tag) = (record.serial + 1, None, None);
         record.life = Life::Founded { cluster_id: quorum.status.cluster_id };
         record.wiring.get_or_insert(Wiring::of(pass.config));

@@ -46,9 +46,9 @@ pub fn voids(step: &Step) -> &'static [Source] {
         Step::Etcd(EtcdStep::Hash { .. }) | Step::Keys(KeyStep::Save(_)) | Step::Note(_) => &[],
         Step::Etcd(_) => &[Source::Local, Source::Peers],
         Step::Recovery(step) => match step {
-            RecoveryStep::Stage(_) | RecoveryStep::Discard => &[Source::Staged],
+            // A seal is lifted only after a look at this, so that etcd never starts under a job that reads its data.
+            RecoveryStep::Stage(_) | RecoveryStep::BackUpVolume { .. } | RecoveryStep::Discard => &[Source::Staged],
             RecoveryStep::Install(_) => &[Source::Disk, Source::Survey, Source::Staged, Source::Unit],
-            RecoveryStep::BackUpVolume { .. } => &[],
         },
     }
 }

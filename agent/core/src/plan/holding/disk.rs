@@ -8,7 +8,7 @@ use crate::observe::{BucketRecord, Content, Disk, DiskHealth, Groups, Inventory,
 use crate::plan::engine::{Flow, Optional, Pass, Timer, act, idle, wait};
 use crate::plan::facts::pace::{IMMINENT, PATIENT, SETTLED, SOON, WATCHFUL};
 use crate::plan::{Blocker, facts, member};
-use crate::record::{Change, Goal, Order};
+use crate::record::{Change, Order};
 use crate::step::{CloudStep, HostStep};
 
 const MOUNT_TRIES: u32 = 3;
@@ -144,15 +144,7 @@ fn give_up_on(pass: &mut Pass<'_>, claim: &Claim, device: &Path, cause: &str) ->
     let may_reformat = record.request.as_ref().is_some_and(
         |request| matches!(&request.order, Order::Replace { reformat: Some(confirmed), .. } if *confirmed == volume),
     );
-    let is_lost = has_lasted && record.volume_of(berth) == Some(&volume);
-    let may_replace = is_lost && pass.config.volume.is_some();
-    // No seal can be written on it, so a recovery can count it out only once it is retired.
-    let is_in_the_way = record.recovery().is_some_and(|(_, recovery)| {
-        may_replace || (is_lost && (matches!(recovery.goal, Goal::Best { .. }) || recovery.given_up.contains(&berth)))
-    });
-    if is_in_the_way && facts::unpaused(pass, &record).is_ok() && facts::quorum(pass, WATCHFUL).optional()?.is_none() {
-        return record.change(Change::RetireVolume { berth, volume });
-    }
+    let may_replace = has_lasted && record.volume_of(berth) == Some(&volume) && pass.config.volume.is_some();
     if !(may_reformat || may_replace) || facts::unpaused(pass, &record).is_err() {
         return wait(damaged);
     }

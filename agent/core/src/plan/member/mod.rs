@@ -13,7 +13,7 @@ mod supervise;
 use std::sync::Arc;
 
 pub(super) use certificates::{issue_from_bucket, keep_certificates, share_keys};
-pub(super) use join::{remove_old_members, seat};
+pub(super) use join::{mark_used, remove_old_members, seat};
 pub(super) use launch::{etcd_on_volume, host_etcd};
 pub(super) use restart::restart_if_outdated;
 pub(super) use seal::unfinished_origin;

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{ensure_stopped, fresh_stamp, join, write_stamp};
+use super::{ensure_stopped, fresh_stamp, write_stamp};
 use crate::model::{Claim, NoteChange, Seal, Stamp};
 use crate::observe::{BucketRecord, Inventory, Source, StagedData, Unit, Usage};
 use crate::plan::engine::{Flow, Optional, Pass, act, wait};
@@ -19,7 +19,6 @@ pub fn unfinished_origin<'a>(record: &'a Record, claim: &Claim, stamp: &Stamp) -
 
 pub fn install(pass: &mut Pass<'_>, claim: &Claim, record: &Record, origin: &Origin) -> Flow {
     ensure_stopped(pass)?;
-    join::mark_used(pass, claim)?;
     match pass.look::<StagedData>(WATCHFUL)? {
         StagedData::Ready(staged) if staged.staging.epoch == record.epoch => {
             let stamp =
@@ -43,9 +42,9 @@ pub fn obey_seal(pass: &mut Pass<'_>, stamp: &Stamp, record: Option<&Record>) ->
             // No member of an earlier epoch is ever started, sealed or not.
             Some(record) if record.epoch != stamp.epoch => return Ok(()),
             // The request has ended and the epoch has not, so it never will by that request.
-            Some(record) if record.serial > seal.serial => return write_stamp(stamp.with_seal(None)),
+            Some(record) if record.serial > seal.serial && record.knows_members() => return unseal(pass, stamp),
             // A record that was rebuilt counts from an old copy. An epoch that has quorum has not ended, though.
-            Some(_) if facts::quorum(pass, WATCHFUL).is_ok() => return write_stamp(stamp.with_seal(None)),
+            Some(_) if facts::quorum(pass, WATCHFUL).is_ok() => return unseal(pass, stamp),
             _ => {}
         }
     } else {
@@ -57,6 +56,12 @@ pub fn obey_seal(pass: &mut Pass<'_>, stamp: &Stamp, record: Option<&Record>) ->
     wait(Blocker::Sealed)
 }
 
+/// This look waits for any job that still reads the member's data.
+fn unseal(pass: &mut Pass<'_>, stamp: &Stamp) -> Flow {
+    pass.look::<StagedData>(WATCHFUL)?;
+    write_stamp(stamp.with_seal(None))
+}
+
 /// A recovery may have counted this volume out while nobody held it. Only the record can say that it did not.
 pub fn check_superseded(pass: &mut Pass<'_>, claim: &Claim) -> Flow {
     let volume = pass.last::<Inventory>().and_then(|inventory| inventory.volume(&claim.volume));
@@ -65,7 +70,7 @@ pub fn check_superseded(pass: &mut Pass<'_>, claim: &Claim) -> Flow {
         return Ok(());
     }
     match pass.look_closely::<BucketRecord>(WATCHFUL).optional()? {
-        Some(BucketRecord::Present { .. }) => facts::record(pass, WATCHFUL)?,
+        Some(BucketRecord::Present { record, .. }) if record.knows_members() => facts::record(pass, WATCHFUL)?,
         _ if claim.superseded => return wait(Blocker::Superseded { volume: claim.volume.clone() }),
         _ => return act(NoteChange::Claim(Claim { superseded: true, ..claim.clone() })),
     };

@@ -6,7 +6,7 @@ mod replace;
 mod roll;
 mod rotate_ca;
 
-pub(super) use recover::{keep_survey, recover, recover_unasked, volume_report};
+pub(super) use recover::{keep_survey, recover, recover_unasked, stay_out, volume_report};
 pub(super) use relocate::evacuate;
 
 use super::engine::{Flow, Optional, Pass, idle};

@@ -26,6 +26,7 @@ pub fn recover_unasked(pass: &mut Pass<'_>) -> Flow {
     let pace = pass.eagerly(WATCHFUL, PATIENT);
     let view = View::take(pass, &record, pace).quietly()?;
     let prospects = Prospects::new(&record, &view.inventory.volumes, &view.reports, &[]);
+    view.confirm_losses(pass, &prospects).quietly()?;
     // Only a member with quorum lists its peers.
     let (why, patience) = match view.reports.iter().all(|report| report.peers.is_empty()) {
         // Members that have moved dial the others themselves, and often find a quorum so.

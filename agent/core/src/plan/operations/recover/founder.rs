@@ -5,7 +5,7 @@ use crate::config::format_size;
 use crate::model::{BerthName, DataSource, Report, Staged, Staging};
 use crate::observe::{Inventory, StagedData};
 use crate::plan::engine::{Flow, Pass, Timer, act, idle, wait};
-use crate::plan::facts::pace::WATCHFUL;
+use crate::plan::facts::pace::{SETTLED, WATCHFUL};
 use crate::plan::holding::{Succession, succession};
 use crate::plan::operations::NEW_LOG_BYTES;
 use crate::plan::{Blocker, facts, member};
@@ -37,10 +37,11 @@ pub fn appoint(pass: &mut Pass<'_>, attempt: Attempt<'_>, source: Option<Candida
         return Ok(());
     }
     let is_willing = record.wants(claim.berth) && !pass.memory.is_leaving() && facts::free_bytes(pass).is_some();
-    if (source.is_none() && !is_willing)
-        || recovery.given_up.contains(&claim.berth)
-        || record.has_retired(&claim.volume)
-    {
+    if (source.is_none() && !is_willing) || record.has_retired(&claim.volume) {
+        return idle();
+    }
+    // What is given up is a berth's data. Its holder comes last, but may be the only one.
+    if recovery.given_up.contains(&claim.berth) && !pass.steady(Timer::NotOurs, claim.berth, SETTLED) {
         return idle();
     }
     if let Some(current) = record.volume_of(claim.berth).filter(|current| **current != claim.volume) {
@@ -79,27 +80,42 @@ pub fn found(pass: &mut Pass<'_>, attempt: Attempt<'_>, (from, source): (DataSou
             ensure_others_have_room(attempt, staged)?;
             attempt.advance(Advance::Seal)
         }
-        Phase::Sealing => attempt.advance(Advance::Open {
-            volume: claim.volume.clone(),
-            zone: pass.me.zone.clone(),
-            endpoint: claim.address.host().client_url(pass.config),
-            staged: Box::new(staged.clone()),
-            at: pass.now.wall,
-        }),
+        Phase::Sealing => {
+            // Should the record be lost next, the seal keeps half-installed data from starting, and the tag tells
+            // the next recovery that this volume may have a voter.
+            let seal = facts::last_stamp(pass).and_then(|stamp| stamp.seal.as_ref());
+            if seal.is_none_or(|seal| seal.request != operation.request.id) {
+                return idle();
+            }
+            member::mark_used(pass, claim)?;
+            attempt.advance(Advance::Open {
+                volume: claim.volume.clone(),
+                zone: pass.me.zone.clone(),
+                endpoint: claim.address.host().client_url(pass.config),
+                staged: Box::new(staged.clone()),
+                at: pass.now.wall,
+            })
+        }
     }
 }
 
 fn stage<'a>(pass: &mut Pass<'a>, attempt: Attempt<'_>, from: DataSource) -> Flow<&'a Staged> {
     let Attempt { operation, recovery, claim, view, .. } = attempt;
-    let imported = if let Goal::Import { revision, .. } = recovery.goal { revision } else { 0 };
-    let highest = view.highest_revision(&operation.record).max(imported);
+    let asked = match &recovery.goal {
+        Goal::Backup(point) => point.revision,
+        Goal::Import { revision, .. } => *revision,
+        Goal::Best { at_least } => at_least.at_most(),
+    };
+    let highest = view.highest_revision(&operation.record).max(asked);
+    // A record that was lost may have told of epochs of which nothing else is left.
+    let strides = if operation.record.knows_members() { 2 } else { 10 };
     let wanted = Staging {
         epoch: operation.record.epoch_after(operation.request),
         berth: claim.berth,
         host: claim.address.host().clone(),
         etcd: member::etcd_on_volume(pass)?,
         from,
-        first_revision: (highest / STRIDE + 2).saturating_mul(STRIDE),
+        first_revision: (highest / STRIDE + strides).saturating_mul(STRIDE),
     };
     if let StagedData::Ready(staged) = pass.look::<StagedData>(WATCHFUL)? {
         // The old epoch has gone on writing since, which is no reason to start over.

@@ -4,19 +4,21 @@
 mod automatic;
 mod ending;
 mod founder;
+mod unsealable;
 mod view;
 
 pub use automatic::recover_unasked;
+pub use unsealable::stay_out;
 pub use view::{keep_survey, volume_report};
 
 use super::Operation;
-use crate::model::{Claim, DataSource};
+use crate::model::{Claim, DataSource, Epoch};
 use crate::observe::{BucketKeys, Mounted, StagedData, Tls};
-use crate::plan::engine::{Flow, Optional, Pass, act, idle, wait};
-use crate::plan::facts::pace::{PATIENT, RESTING, SOON, WATCHFUL};
+use crate::plan::engine::{Flow, Optional, Pass, Timer, act, idle, wait};
+use crate::plan::facts::pace::{PATIENT, RESTING, SETTLED, SOON, WATCHFUL};
 use crate::plan::{Blocker, facts, member};
-use crate::prospects::{Candidate, Fate, Place, Prospects};
-use crate::record::{Advance, Change, Goal, Phase, Recovery};
+use crate::prospects::{Candidate, Fate, Place, Prospects, Remnant};
+use crate::record::{Advance, Change, Goal, Phase, Record, Recovery};
 use crate::step::{KeyStep, RecoveryStep};
 use view::View;
 
@@ -57,6 +59,8 @@ pub fn recover(pass: &mut Pass<'_>) -> Flow {
     let Some((request, recovery)) = record.record.recovery() else {
         return match pass.look::<StagedData>(RESTING).quietly()? {
             StagedData::Absent => idle(),
+            // It may be of a request that is newer than our look at the record.
+            StagedData::Ready(staged) if !is_spent(pass, &record, &staged.staging.epoch) => idle(),
             StagedData::Partial | StagedData::Ready(_) => act(RecoveryStep::Discard),
         };
     };
@@ -78,6 +82,12 @@ pub fn recover(pass: &mut Pass<'_>) -> Flow {
                 .to_owned(),
         );
     }
+    if let Some(Remnant { berth, .. }) = prospects.ahead_of_the_record() {
+        return operation.fail(format!(
+            "{berth} has the data of an epoch that the record does not know; delete record.json, and run this again"
+        ));
+    }
+    view.confirm_losses(pass, &prospects)?;
     provide_keys(pass, disk, &prospects)?;
 
     if recovery.phase == Phase::Sealing {
@@ -85,25 +95,39 @@ pub fn recover(pass: &mut Pass<'_>) -> Flow {
         founder::appoint(pass, attempt, None).optional()?;
         ending::await_end(pass, attempt)?;
     }
-    let from = source(attempt)?;
+    let from = source(pass, attempt)?;
     if recovery.phase == Phase::Sealing {
         ending::back_up_the_end(pass, attempt)?;
     }
     founder::found(pass, attempt, from)
 }
 
+fn is_spent(pass: &mut Pass<'_>, record: &Record, staged: &Epoch) -> bool {
+    staged.number <= record.epoch.number
+        || record.failed_recovery.as_ref().is_some_and(|failed| failed.id == staged.token)
+        || pass.steady(Timer::Request, &staged.token, SETTLED * 6)
+}
+
 /// Where the data is to come from, with the volume that has it if it is on one.
-fn source(attempt: Attempt<'_>) -> Flow<(DataSource, Option<Candidate<'_>>)> {
+fn source<'a>(pass: &mut Pass<'_>, attempt: Attempt<'a>) -> Flow<(DataSource, Option<Candidate<'a>>)> {
     let Attempt { operation, recovery, view, prospects, .. } = attempt;
     let at_least = match &recovery.goal {
         Goal::Backup(point) => return Ok((DataSource::Backup(point.clone()), None)),
-        Goal::Import { name, .. } => return Ok((DataSource::Import { name: name.clone() }, None)),
+        Goal::Import { name, bytes, .. } => {
+            return Ok((DataSource::Import { name: name.clone(), bytes: *bytes }, None));
+        }
         Goal::Best { at_least } => *at_least,
     };
-    if let Some(unread) = prospects.unread().next().filter(|_| !prospects.is_ended_by_seals(&operation.request.id)) {
+    if let Some(unread) =
+        prospects.unread().next().filter(|_| !prospects.sealed_hold_every_write(&operation.request.id))
+    {
         return wait(Blocker::VolumeUnread { berth: unread.berth, volume: unread.volume.clone() });
     }
     match attempt.best().filter(|best| !at_least.may_exceed(best.reach)) {
+        // A source drops out of sight while its member stops, and an agent that has just started believes no report.
+        None if !pass.steady(Timer::Request, &operation.request.id, pass.config.healing.fence_after) => {
+            wait(Blocker::SourceMissing)
+        }
         None => operation.fail("more would be lost than when it was asked for; run `berth recover` again".to_owned()),
         Some(Candidate { place: Place::Backups(point), .. }) => Ok((DataSource::Backup(point.clone()), None)),
         Some(best) => {

@@ -4,12 +4,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::model::{Report, Survey, VolumeReport};
-use crate::observe::{Backups, Inventory, Reports, Source, Unit};
-use crate::plan::engine::{Flow, Optional, Pass};
+use crate::observe::{Backups, Disk, Inventory, Reports, Source, Unit};
+use crate::plan::engine::{Flow, Optional, Pass, wait};
 use crate::plan::facts::pace::WATCHFUL;
 use crate::plan::{Blocker, facts, member};
-use crate::prospects::is_sealed_now;
-use crate::record::Record;
+use crate::prospects::{Fate, Prospects, is_sealed_now};
+use crate::record::{Goal, Record};
 
 const NO_BACKUPS: &Backups = &Backups { newest: None, highest_revision: 0 };
 
@@ -34,6 +34,18 @@ impl<'a> View<'a> {
         })
     }
 
+    /// EC2's answers go back in time, even to before a volume was made. One that a live holder has mounted is not gone.
+    pub fn confirm_losses(&self, pass: &Pass<'_>, prospects: &Prospects<'_>) -> Flow {
+        let is_mounted = |volume| {
+            let mut claimants = self.reports.iter().filter(|it| it.volume.as_ref() == Some(volume));
+            claimants.any(|it| it.free_bytes.is_some() && pass.memory.is_live(it, pass.now.steady))
+        };
+        match prospects.remnants.iter().find(|it| matches!(it.fate, Fate::Gone) && is_mounted(it.volume)) {
+            Some(it) => wait(Blocker::VolumeMissing { berth: it.berth, volume: it.volume.clone() }),
+            None => Ok(()),
+        }
+    }
+
     /// The last revision that anybody is known to have, or may have, served.
     pub fn highest_revision(&self, record: &Record) -> i64 {
         let running = self.reports.iter().filter_map(|report| Some(report.member.as_ref()?.revision));
@@ -49,9 +61,17 @@ pub fn lacks_quorum(pass: &Pass<'_>) -> bool {
 
 /// A survey reads the whole log, so it is taken only when somebody may have to choose a source.
 fn is_survey_wanted(pass: &Pass<'_>) -> bool {
-    let is_recovering = facts::last_record(pass).is_some_and(|record| record.recovery().is_some());
-    facts::last_stamp(pass)
-        .is_some_and(|stamp| stamp.seal.is_some() || lacks_quorum(pass) || (is_recovering && stamp.member.is_none()))
+    let Some(stamp) = facts::last_stamp(pass) else { return false };
+    let goal = facts::last_record(pass).and_then(Record::recovery).map(|(_, recovery)| &recovery.goal);
+    // These keep a member from starting, and so from finding that there is no quorum.
+    let is_held_back = matches!(
+        pass.member_wait,
+        Some(Blocker::RecordMissing { .. } | Blocker::Superseded { .. } | Blocker::ForeignVolume { .. })
+    );
+    stamp.seal.is_some()
+        || lacks_quorum(pass)
+        || is_held_back
+        || goal.is_some_and(|goal| stamp.member.is_none() || matches!(goal, Goal::Best { .. }))
 }
 
 pub fn keep_survey(pass: &mut Pass<'_>) {
@@ -68,10 +88,12 @@ pub fn volume_report(pass: &mut Pass<'_>) -> Option<VolumeReport> {
     // Starting or stopping etcd voids both, so a survey beside a stopped unit was taken after the stop.
     let (unit, survey) = (pass.look::<Unit>(WATCHFUL).ok()?, pass.look::<Survey>(WATCHFUL).ok()?);
     let (exit, is_stopped) = if let Unit::Stopped { exit } = unit { (exit.as_ref(), true) } else { (None, false) };
+    let copy = if let Some(Disk::Mounted(disk)) = pass.last::<Disk>() { disk.record.as_deref() } else { None };
     Some(VolumeReport {
         identity: stamp.identity.clone(),
         epoch: stamp.epoch.clone(),
         host: claim.address.host().clone(),
+        recorded_host: copy.and_then(|copy| copy.berths.get(&claim.berth)).map(|entry| entry.host.clone()),
         is_copy: stamp.volume != claim.volume,
         sealed: stamp.seal.as_ref().filter(|_| is_stopped).map(|seal| seal.request.clone()),
         survey: match member::known_damage(pass, exit) {
