@@ -6,5 +6,7 @@
 mod data;
 mod devices;
 mod files;
+mod member;
+mod recovery;
 mod rig;
 mod routing;
