@@ -89,6 +89,7 @@ impl World<'_> {
                 Err(failure("install the staged data", "etcd is running"))
             }
             RecoveryStep::Install(stamp) => {
+                self.site.system(node).exit = None;
                 return self.write(node, "install the staged data", |files| install(files, stamp, 3));
             }
             RecoveryStep::Discard => self.files(node, "discard").map(|files| files.stage = Stage::Absent).map(Ok),

@@ -118,7 +118,8 @@ impl World<'_> {
 
     fn is_used(&self, medium: &Medium) -> bool {
         let state = self.site.volume(&medium.volume).and_then(|volume| volume.tags.get(tag::STATE));
-        state.is_some_and(|state| state == "used") || self.site.record().is_some_and(|it| it.has_used(&medium.volume))
+        state.is_some_and(|state| state == "used" || state == "superseded")
+            || self.site.record().is_some_and(|it| it.has_used(&medium.volume))
     }
 
     pub fn is_retired(&self, medium: &Medium) -> bool {

@@ -1,6 +1,7 @@
 //! Draws a restore or a recovery into a scenario, with the trouble that is most likely to spoil it close by.
 
 use berth_cloud::Afterwards;
+use berth_core::config::AddressKind;
 use fastrand::Rng;
 
 use super::draw::Dice;
@@ -24,12 +25,14 @@ impl Scenario {
         if self.mishaps.is_empty() && self.layout.shape != Shape::SpreadPool {
             self.layout.size = weighted(rng, &[(3, 1), (5, 3), (2, 5)]);
         }
+        // Only an agent that knows its stack can tell that this is being deleted.
+        let can_readdress = u32::from(self.layout.signals && self.layout.address != AddressKind::Dns);
         let mut dice = Dice { rng, layout: &self.layout };
         let kinds: [(u32, Kind); 4] = [
             (5, |dice, at| dice.restore(at)),
             (6, |dice, at| dice.disaster(at)),
             (2, |dice, at| dice.long_sleep(at)),
-            (2, |dice, at| vec![(at, Mishap::Operator(Deed::Readdress { after: dice.span(5) }))]),
+            (3 * can_readdress, |dice, at| vec![(at, Mishap::Operator(Deed::Readdress { after: dice.span(5) }))]),
         ];
         let at = 3 * SECOND + dice.span(10);
         let mut plot = weighted(dice.rng, &kinds)(&mut dice, at);
@@ -37,6 +40,9 @@ impl Scenario {
             let near = plot[dice.rng.usize(..plot.len())].0;
             let seconds = dice.one_of([4, 10, 30]);
             plot.push((near - 2 * SECOND.min(near / 2) + dice.span(seconds), dice.twist()));
+        }
+        if dice.rng.u8(..4) == 0 {
+            self.weather.trips = self.weather.trips.max(0.1);
         }
         let last = plot.iter().map(|(at, _)| *at).max().unwrap_or(at);
         self.lasts = self.lasts.max(last + dice.span(40));
@@ -121,9 +127,9 @@ impl Dice<'_> {
     }
 
     fn twist(&mut self) -> Mishap {
-        match self.rng.u8(..16) {
+        match self.rng.u8(..17) {
             0..5 => Mishap::Host(self.berth(), self.sleep()),
-            5..7 => Mishap::Operator(Deed::Cancel),
+            5..7 | 16 => Mishap::Operator(Deed::Cancel),
             7..9 => Mishap::LoseRecord { everything: self.rng.u8(..4) == 0 },
             9..11 => Mishap::Volume(self.berth(), self.ruin()),
             11 => Mishap::DamageBackup,

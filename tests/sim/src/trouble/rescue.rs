@@ -1,10 +1,10 @@
 //! The operator at `berth restore` and `berth recover`, who knows only what EC2 and the bucket show.
 
 use berth_core::check::Owner;
-use berth_core::model::{BerthName, ClusterId, Epoch, Identity, Reach, Report, Size, Token};
+use berth_core::model::{BerthName, Reach, Report, Size, Token};
 use berth_core::observe::Volume;
 use berth_core::prospects::{Place, Prospects, Remnant, is_sealed_now};
-use berth_core::record::{Founding, Goal, Life, Order, Record, Recovery};
+use berth_core::record::{Goal, Order, Record, Recovery};
 
 use super::{Deed, Mishap};
 use crate::agent::{IMPORTED_REVISION, described};
@@ -148,20 +148,7 @@ impl World<'_> {
         let (epoch, identity, cluster_id) = surveyed.chain(backed_up).max_by_key(|(epoch, ..)| epoch.number)?;
         let held = reports.iter().filter_map(|report| report.berth).map(Size::fitting);
         let size = held.chain(newest.map(|it| it.size)).max()?;
-        self.record_of(identity, epoch, cluster_id, size)
-    }
-
-    fn record_of(&self, identity: &Identity, epoch: &Epoch, cluster_id: ClusterId, size: Size) -> Option<Record> {
-        let founding = Founding {
-            cluster: self.site.config.cluster.clone(),
-            identity: identity.clone(),
-            token: epoch.token.clone(),
-            berth: size.berths().next()?,
-            volume: "".into(),
-            size,
-            size_tag: None,
-        };
-        Some(Record { epoch: epoch.clone(), life: Life::Founded { cluster_id }, ..Record::founding(founding) })
+        Some(Record::bare(self.site.config.cluster.clone(), identity.clone(), epoch.clone(), cluster_id, size))
     }
 
     fn reports_quorum(&self) -> bool {

@@ -6,6 +6,7 @@ use crate::config::Filesystem;
 use crate::model::Claim;
 use crate::observe::{BucketRecord, Content, Disk, DiskHealth, Groups, Inventory, StampFile, Unit, Usage, Volume};
 use crate::plan::engine::{Flow, Optional, Pass, Timer, act, idle, wait};
+use crate::plan::facts::Current;
 use crate::plan::facts::pace::{IMMINENT, PATIENT, SETTLED, SOON, WATCHFUL};
 use crate::plan::{Blocker, facts, member};
 use crate::record::{Change, Order};
@@ -144,6 +145,9 @@ fn give_up_on(pass: &mut Pass<'_>, claim: &Claim, device: &Path, cause: &str) ->
     let may_reformat = record.request.as_ref().is_some_and(
         |request| matches!(&request.order, Order::Replace { reformat: Some(confirmed), .. } if *confirmed == volume),
     );
+    if has_lasted && !may_reformat {
+        make_known(pass, claim, record)?;
+    }
     let may_replace = has_lasted && record.volume_of(berth) == Some(&volume) && pass.config.volume.is_some();
     if !(may_reformat || may_replace) || facts::unpaused(pass, &record).is_err() {
         return wait(damaged);
@@ -155,4 +159,24 @@ fn give_up_on(pass: &mut Pass<'_>, claim: &Claim, device: &Path, cause: &str) ->
         return act(HostStep::Format { volume, device: device.to_owned(), filesystem: pass.config.disk.filesystem });
     }
     record.change(Change::RetireVolume { berth, volume })
+}
+
+/// A recovery without the record leaves volumes that the new one does not name, and only a named one can be retired.
+fn make_known(pass: &mut Pass<'_>, claim: &Claim, record: Current<'_>) -> Flow {
+    let berth = claim.berth;
+    let is_unnamed = record.volume_of(berth).is_none() && !record.has_used(&claim.volume) && record.wants(berth);
+    if !is_unnamed || facts::unpaused(pass, &record).is_err() {
+        return Ok(());
+    }
+    let is_vacant = if record.knows_members() {
+        let volume = pass.look::<Inventory>(PATIENT).optional()?.and_then(|inventory| inventory.volume(&claim.volume));
+        if !volume.is_some_and(|it| matches!(it.usage, Some(Usage::Used | Usage::Superseded))) {
+            return Ok(());
+        }
+        member::issue_from_bucket(pass, claim)?;
+        facts::quorum(pass, WATCHFUL).optional()?.is_some_and(|quorum| quorum.member_at(berth, &record).is_none())
+    } else {
+        record.recovery().is_some()
+    };
+    if is_vacant { record.change(member::seat(pass, claim, None)) } else { Ok(()) }
 }

@@ -1,7 +1,7 @@
 //! A volume that takes no seal is kept out by its tag and its holder's notes. So it need not be retired, and is still
 //! its member's if the request is given up and the volume mends.
 
-use crate::model::{Claim, NoteChange};
+use crate::model::{Claim, NoteChange, Report};
 use crate::observe::{Disk, Inventory, Unit, Usage};
 use crate::plan::engine::{Flow, Optional, Pass, Timer, act, idle, wait};
 use crate::plan::facts::pace::{PATIENT, WATCHFUL};
@@ -25,11 +25,12 @@ pub fn stay_out(pass: &mut Pass<'_>) -> Flow {
         let is_dispensable = pass.config.volume.is_some()
             || matches!(recovery.goal, Goal::Best { .. })
             || recovery.given_up.contains(&berth);
+        let could_found = |it: &Report| it.free_bytes.is_some() && it.berth.is_some_and(|berth| record.wants(berth));
         // The new epoch needs a volume that mounts, and the berth gets another only when this one is retired.
         let is_in_the_way = is_dispensable
             && record.volume_of(berth) == Some(&volume)
             && facts::unpaused(pass, &record).is_ok()
-            && facts::live_reports(pass, WATCHFUL)?.iter().all(|report| report.free_bytes.is_none())
+            && !facts::live_reports(pass, WATCHFUL)?.into_iter().any(could_found)
             && pass.steady(Timer::Unmountable, &volume, pass.config.healing.fence_after);
         if recovery.phase == Phase::Preparing && !is_in_the_way {
             return idle();
