@@ -3,6 +3,7 @@
 
 #![allow(clippy::unwrap_used, reason = "the helpers are test code too")]
 
+mod backup_commands;
 mod bucket;
 mod calls;
 mod clients;
@@ -15,4 +16,5 @@ mod orders;
 mod scene;
 mod software;
 mod status;
+mod store;
 mod tour;

@@ -125,6 +125,8 @@ async fn objects(bucket: &Bucket) {
     let change = Change::Resume;
     bucket.execute(BucketStep::ChangeRecord { change, next: record, expect: etag }).await.unwrap();
 
+    crate::store::fail_an_upload(bucket, false).await;
+
     bucket.put_keys(b"first".into(), None).await.unwrap();
     let (_, version) = bucket.get_keys().await.unwrap().unwrap();
     bucket.put_keys(b"second".into(), Some(version)).await.unwrap();

@@ -191,6 +191,22 @@ async fn neither_a_reader_nor_a_client_reads_a_key_or_a_backup_or_changes_the_cl
 }
 
 #[tokio::test]
+async fn a_drill_reads_backups_but_no_key_and_changes_nothing() {
+    let fake = Fake::start().await;
+    fake.assume("drill").await;
+    fake.assert_objects(
+        &["GET lab/backups/1/full", "GET ?list-type=2&prefix=lab/backups/"],
+        &[
+            "GET lab/pki/authorities.json",
+            "GET lab2/backups/1/full",
+            "PUT lab/backups/1/full",
+            "DELETE lab/backups/1/full",
+            "PUT lab/record.json",
+        ],
+    );
+}
+
+#[tokio::test]
 async fn an_operator_keeps_to_its_cluster_and_destroys_nothing() {
     let fake = Fake::start().await;
     let (own, foreign) = (fake.used_volume(NAME), fake.used_volume(NEIGHBOUR));

@@ -30,12 +30,24 @@ const SHAPES: [(&str, &str, bool); 9] = [
     ("pool", "eip", false),
 ];
 
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Extras {
+    None,
+    SessionManager,
+    /// A scenario of the backups shows that their grants are needed.
+    BackupKeysAndCopy,
+}
+
 /// Creates the stack afresh. Returns an instance and the config that its user data writes.
-fn deploy(fake: &Fake, (template, kind, zone): (&str, &str, bool), session_manager: bool) -> (InstanceId, String) {
+fn deploy(fake: &Fake, (template, kind, zone): (&str, &str, bool), extras: Extras) -> (InstanceId, String) {
     fake.reset();
     let shipped = if template == "pool" { StackSpec::pool } else { StackSpec::cluster };
     let mut spec = shipped(&fake.cloud(), NAME).parameter("AddressKind", kind).parameter("BucketPrefix", "etcd/");
-    spec = spec.parameter("VolumeKmsKeyArn", KEY).parameter("SessionManager", session_manager);
+    spec = spec.parameter("VolumeKmsKeyArn", KEY).parameter("SessionManager", extras == Extras::SessionManager);
+    if extras == Extras::BackupKeysAndCopy {
+        spec = spec.parameter("BackupKmsKeyArn", format!("{KEY}5")).parameter("BackupCopyKmsKeyArn", format!("{KEY}6"));
+        spec = spec.parameter("BackupCopyBucket", "spare").parameter("BackupCopyPrefix", "copies/");
+    }
     if kind == "dns" || (zone && kind == "eni") {
         spec = spec.parameter("DomainName", DOMAIN);
     }
@@ -65,8 +77,9 @@ fn statements(policy: &Value) -> BTreeMap<String, Value> {
 async fn the_printed_policy_is_the_templates() {
     let (fake, directory) = (Fake::start().await, tempfile::tempdir().unwrap());
     let file = directory.path().join("config.toml");
-    for shape in SHAPES {
-        std::fs::write(&file, deploy(&fake, shape, false).1).unwrap();
+    let with_backups = [SHAPES[0], SHAPES[6]].map(|shape| (shape, Extras::BackupKeysAndCopy));
+    for (shape, extras) in SHAPES.map(|shape| (shape, Extras::None)).into_iter().chain(with_backups) {
+        std::fs::write(&file, deploy(&fake, shape, extras).1).unwrap();
         // A pool's config says nothing of its volumes.
         let key = if shape.0 == "pool" { format!(" --volume-key {KEY}") } else { String::new() };
         let printed = fake.printed(&format!("node --account {ACCOUNT} --config {}{key}", file.display())).await;
@@ -80,7 +93,7 @@ async fn the_agent_is_granted_all_that_it_calls_and_nothing_else() {
     let fake = Fake::start().await;
     for shape in SHAPES {
         eprintln!("{shape:?}");
-        let (instance, config) = deploy(&fake, shape, true);
+        let (instance, config) = deploy(&fake, shape, Extras::SessionManager);
         let config = berth_core::config::read(&[("user data", config)]).unwrap();
         *fake.me.lock().unwrap() = Some(instance.clone());
         fake.act_as(Caller::Instance(instance));
@@ -99,11 +112,12 @@ async fn the_docs_say_what_each_action_is_for() {
     let fake = Fake::start().await;
     let page = std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/iam.md")).unwrap();
     let mut policies = Vec::new();
-    for role in ["operator", "reader", "client"] {
+    for role in ["operator", "reader", "drill", "client"] {
         policies.push(fake.printed(role).await);
     }
-    for shape in SHAPES {
-        deploy(&fake, shape, true);
+    let with_backups = (SHAPES[0], Extras::BackupKeysAndCopy);
+    for (shape, extras) in SHAPES.map(|shape| (shape, Extras::SessionManager)).into_iter().chain([with_backups]) {
+        deploy(&fake, shape, extras);
         let role = fake.cloud().stack(NAME).unwrap().resource("NodeRole").unwrap().properties().clone();
         policies.push(role["Policies"][0]["PolicyDocument"].clone());
     }

@@ -19,6 +19,8 @@ async fn the_operator_is_granted_all_that_its_commands_call_and_nothing_else() {
     fake.berth(&format!("cert issue app --lifetime 1h --out {}", directory.path().display())).await.says(0, "Issued");
     // It is refused only after all its looks, since no group has the berth.
     fake.berth(&format!("member move etcd-2 --yes --subnet {subnet}")).await.says(1, "group");
+    let sdk = berth::aws::load_sdk_config(None).await;
+    crate::store::fail_an_upload(&berth::bucket::Bucket::new(&sdk, NAME, "", &NAME.parse().unwrap()), true).await;
     fake.berth("roll --yes --no-wait").await.says(0, "Filed");
     fake.cloud().run_for(Duration::from_secs(60));
     fake.berth("forget --confirm lab").await.says(0, "Nothing was destroyed");
