@@ -6,8 +6,10 @@ use std::time::Duration;
 
 use berth_cloud::Condition;
 use berth_core::etcd::EtcdVersion;
-use berth_core::model::{BerthName, ClusterId, MemberId, MemberReport, PeerReport, Report, Role, Stored};
-use berth_core::record::{Change, Finished, Founding, Record, Request};
+use berth_core::model::{
+    BackupReport, BerthName, ClusterId, MemberId, MemberReport, PeerReport, Reason, Report, Role, Stored, WriterReport,
+};
+use berth_core::record::{Answer, Change, Errand, Finished, Founding, Record, Request};
 use tokio::process::Command;
 
 use crate::fake::{Fake, NAME};
@@ -100,6 +102,31 @@ impl Fake {
 
     pub fn publish(&self, report: &Report) {
         self.put(&format!("lab/reports/{}.json", report.instance), report.encode());
+    }
+
+    pub fn publish_all(&self, change: impl Fn(Report) -> Report) {
+        (0..3).for_each(|number| self.publish(&change(report(number))));
+    }
+
+    /// Every agent has backups on, and the leader's says this.
+    pub fn take_backups(&self, writer: WriterReport) {
+        self.publish_all(|report| {
+            let writer = (report.berth == Some(berth(1))).then(|| writer.clone());
+            Report { backup: Some(BackupReport { enabled: true, writer, proof: None }), ..report }
+        });
+    }
+
+    pub fn lose_quorum(&self) {
+        let waiting = Some(Reason { code: "no_quorum".into(), message: "no quorum".into() });
+        let backup = Some(BackupReport { enabled: true, ..BackupReport::default() });
+        self.publish_all(|report| Report { member: None, waiting: waiting.clone(), backup: backup.clone(), ..report });
+    }
+
+    /// Waits for an ask, and answers it. Gives the record as it was then.
+    pub async fn answer_ask(&self, errand: Errand, answer: Answer) -> Record {
+        let record = until(|| Some(self.record()).filter(|record| record.open_ask(errand).is_some())).await;
+        self.change(Change::Answer(errand, record.ask(errand).unwrap().id.clone(), answer));
+        record
     }
 
     pub fn record(&self) -> Record {

@@ -1,6 +1,8 @@
 //! `berth destroy`.
 
 use berth_cloud::{Failure, Service, VolumeState};
+use berth_core::model::WriterReport;
+use berth_core::record::{Answer, Errand};
 
 use super::*;
 
@@ -69,4 +71,26 @@ async fn the_data_of_a_cluster_that_runs_outside_a_stack_is_not_deleted() {
     }
     desk.run("destroy --confirm lab --bucket lab --delete-data").await.says(1, &format!("{volume} is attached to i-"));
     assert_eq!(desk.writes(), 0);
+}
+
+#[tokio::test]
+async fn an_update_and_the_end_each_wait_for_a_backup_and_only_the_end_insists() {
+    let desk = Desk::start().await;
+    desk.create("").await;
+    desk.agents.found(None);
+    let (fake, denied) = (&desk.fake, || Answer::Failed { why: "denied".into() });
+    desk.run("destroy --dry-run").await.says(0, "Take no final backup: no member runs");
+
+    fake.take_backups(WriterReport::default());
+    let (ran, _) = tokio::join!(desk.update("--instance-type m6i.xlarge"), fake.answer_ask(Errand::Snapshot, denied()));
+    ran.says(0, "going on without a new snapshot: denied");
+
+    fake.take_backups(WriterReport::default());
+    let (ran, _) = tokio::join!(desk.run("destroy --confirm lab"), fake.answer_ask(Errand::Snapshot, denied()));
+    ran.says_all(1, &["Take a final backup.", "nothing is destroyed", "--no-backup goes on without one): denied"]);
+    fake.lose_quorum();
+    desk.run("destroy --confirm lab").await.says(1, "without one): there is no quorum");
+    assert_eq!(desk.status(), "UPDATE_COMPLETE");
+    desk.attended("destroy --confirm lab --no-backup").await.says(0, "The bucket has no backup.");
+    assert_eq!(desk.status(), "none");
 }
