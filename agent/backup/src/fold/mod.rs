@@ -14,6 +14,8 @@ use std::fs::File;
 use std::ops::ControlFlow;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::time::Duration;
 
 use jiff::Timestamp;
 use prost::Message;
@@ -35,6 +37,7 @@ use crate::{Error, Result, SegmentName, snapshot};
 const DEFAULT_TTL: i64 = 60;
 /// etcd nests none.
 const MAX_NESTING: usize = 16;
+const SYNC_INTERVAL: Duration = Duration::from_millis(100);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Options {
@@ -126,25 +129,27 @@ fn fold_files(
     meter.next_stage()?;
     let write_failed = Error::io("write the folded snapshot");
     let folded = tempfile::Builder::new().prefix(".folding-").tempfile_in(directory).map_err(&write_failed)?;
-    let mut writer = Writer::new(folded.as_file(), database.bolt.page_size())?;
-    let mut rewritten = BTreeMap::from([
-        (KEYS, write_keys(&mut writer, &source, &mut survivors, &mut meter)?),
-        (LEASES, write_leases(&mut writer, &database, survivors.leases)?),
-        (META, write_meta(&mut writer, &database, compaction)?),
-        // 3.4's restore leaves them in, and they come back to life when etcd 3.6 begins to read this bucket.
-        (MEMBERS, Tree::default()),
-        (REMOVED_MEMBERS, Tree::default()),
-    ]);
-    if options.drop_alarms {
-        rewritten.insert(ALARMS, Tree::default());
-    }
-    let buckets = write_buckets(&mut writer, &database, rewritten)?;
-    let size = writer.finish(buckets, database.bolt.root().sequence)?;
+    let size = synced(folded.as_file(), |file| {
+        let mut writer = Writer::new(file, database.bolt.page_size())?;
+        let mut rewritten = BTreeMap::from([
+            (KEYS, write_keys(&mut writer, &source, &mut survivors, &mut meter)?),
+            (LEASES, write_leases(&mut writer, &database, std::mem::take(&mut survivors.leases))?),
+            (META, write_meta(&mut writer, &database, compaction)?),
+            // 3.4's restore leaves them in, and they come back to life when etcd 3.6 begins to read this bucket.
+            (MEMBERS, Tree::default()),
+            (REMOVED_MEMBERS, Tree::default()),
+        ]);
+        if options.drop_alarms {
+            rewritten.insert(ALARMS, Tree::default());
+        }
+        let buckets = write_buckets(&mut writer, &database, rewritten)?;
+        let size = writer.finish(buckets, database.bolt.root().sequence)?;
 
-    // The first pages are written last, so the trailer takes a pass of its own.
-    meter.last_stage(size)?;
-    let trailer = snapshot::hash_file(folded.as_file(), size, |chunk| meter.advance(chunk.len()))?;
-    folded.as_file().write_all_at(&trailer, size).and_then(|()| folded.as_file().sync_all()).map_err(&write_failed)?;
+        // The first pages are written last, so the trailer takes a pass of its own.
+        meter.last_stage(size)?;
+        let trailer = snapshot::hash_file(file, size, |chunk| meter.advance(chunk.len()))?;
+        file.write_all_at(&trailer, size).map(|()| size).map_err(&write_failed)
+    })?;
     meter.next_stage()?;
     folded.persist(out).map_err(|error| write_failed(error.error))?;
     File::open(directory).and_then(|directory| directory.sync_all()).map_err(&write_failed)?;
@@ -156,6 +161,26 @@ fn fold_files(
         compacted,
         keys: survivors.keys,
         size: size + HASH_SIZE as u64,
+    })
+}
+
+/// Syncs `file` while `write` runs, and after it. The disk then works alongside, and a member that shares it does not
+/// have to wait behind gigabytes at the end.
+fn synced<T>(file: &File, write: impl FnOnce(&File) -> Result<T>) -> Result<T> {
+    std::thread::scope(|scope| {
+        let (writing, ended) = mpsc::channel::<()>();
+        let syncer = std::thread::Builder::new().spawn_scoped(scope, move || {
+            while ended.recv_timeout(SYNC_INTERVAL) == Err(RecvTimeoutError::Timeout) {
+                file.sync_data()?;
+            }
+            Ok(())
+        });
+        let syncer = syncer.map_err(Error::io("start a thread"))?;
+        let written = write(file)?;
+        drop(writing);
+        // The kernel reports a failed write once, so a later sync would hide it.
+        let synced = syncer.join().expect("syncing does not panic").and_then(|()| file.sync_all());
+        synced.map(|()| written).map_err(Error::io("write the folded snapshot"))
     })
 }
 

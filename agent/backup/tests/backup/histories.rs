@@ -18,6 +18,7 @@ use crate::support::{epoch, fold, knob, save};
 const ROUNDS: usize = 5;
 const STEPS: usize = 50;
 const KEYS: u8 = 40;
+const DEFAULT_TTL: i64 = 60;
 
 /// What the source said of itself at one revision.
 struct Moment {
@@ -27,6 +28,8 @@ struct Moment {
     hash: u32,
     /// From just before it, or just after.
     snapshot: PathBuf,
+    /// The leases that ended between this revision and a snapshot just after it.
+    revoked: Vec<i64>,
 }
 
 struct Author {
@@ -73,7 +76,12 @@ async fn check_history(programs: &Path, seed: u64) {
         assert!(restored.contents().await == (moment.revision, moment.contents.clone()), "the contents differ");
         let hash = restored.client.hash_kv(moment.revision).await.unwrap();
         assert_eq!((hash.hash(), hash.compact_version().max(0)), (moment.hash, moment.compacted));
-        check_leases(&mut restored, &moment.contents, &recorder.leases).await;
+        let mut granted = recorder.leases.clone();
+        if *base == moment.snapshot {
+            // Winding a snapshot back brings their keys back, and it no longer knows their TTLs.
+            granted.extend(moment.revoked.iter().map(|id| (*id, DEFAULT_TTL)));
+        }
+        check_leases(&mut restored, &moment.contents, &granted).await;
 
         let revision = restored.put("after", "the restore").await;
         assert_eq!(revision, moment.revision + 1);
@@ -111,6 +119,7 @@ impl Author {
         self.etcd.put("last", "of a round").await;
         let (revision, contents) = self.etcd.contents().await;
         let hash = self.etcd.client.hash_kv(revision).await.unwrap().hash();
+        let mut revoked = self.live_leases.clone();
         if snapshot_step.is_none() {
             // This snapshot is ahead, and has to be wound back.
             for _ in 0..5 {
@@ -119,7 +128,8 @@ impl Author {
             self.etcd.snapshot(snapshot.clone()).await;
         }
         self.recorder.catch_up(&mut self.etcd).await;
-        Moment { revision, contents, compacted: self.compacted, hash, snapshot }
+        revoked.retain(|id| !self.live_leases.contains(id));
+        Moment { revision, contents, compacted: self.compacted, hash, snapshot, revoked }
     }
 
     async fn step(&mut self) {

@@ -131,6 +131,7 @@ fn stock_tools_restore_a_stored_snapshot_and_a_members_own_file_becomes_one() {
         let (path, mut source) = (|name| directory.path().join(name), Etcd::new(programs).await);
         source.put("a", "kept").await;
         source.put("b", "gone").await;
+        let earlier = source.client.status().await.unwrap().raft_applied_index();
         source.client.delete("b", None).await.unwrap();
         source.client.compact(4, Some(CompactionOptions::new().with_physical())).await.unwrap();
         let contents = source.contents().await;
@@ -144,7 +145,7 @@ fn stock_tools_restore_a_stored_snapshot_and_a_members_own_file_becomes_one() {
         let seen = inspect(&File::open(&database).unwrap()).unwrap();
         assert_eq!((seen.revision, seen.compacted, seen.has_auth, seen.is_foldable()), (4, 4, false, true));
         let applied = source.client.status().await.unwrap().raft_applied_index();
-        assert!((applied - 1..=applied).contains(&seen.consistent_index.unwrap()), "{seen:?}, {applied}");
+        assert!((earlier + 1..=applied).contains(&seen.consistent_index.unwrap()), "{seen:?}, {earlier}, {applied}");
 
         snapshot::from_database(&File::open(&database).unwrap(), File::create(path("own")).unwrap()).unwrap();
         fold(&database, &[], &path("folded"), Options::default()).unwrap();
