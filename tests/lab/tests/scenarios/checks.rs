@@ -7,6 +7,7 @@ use jiff::Timestamp;
 use serde_json::Value;
 
 pub const BERTHS: [&str; 3] = ["etcd-0", "etcd-1", "etcd-2"];
+pub const VOLUME: &str = "/var/lib/berth/volume";
 pub const SERVICES: [&str; 5] = ["ec2", "s3", "autoscaling", "route53", "cloudformation"];
 
 /// Long enough for an agent to look again, and to retry, several times.

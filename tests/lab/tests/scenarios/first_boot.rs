@@ -48,12 +48,21 @@ const FOUNDING: [&str; 16] = [
 /// A kill can come too late on a busy machine. A kind that was missed is then tried in a new lab.
 const ROUNDS: usize = 4;
 
+const KILLER_FILES: [(&str, &str); 3] = [
+    ("/opt/kill-after-steps", include_str!("kill_after_steps.sh")),
+    ("/etc/systemd/system/killer.service", KILLER),
+    ("/etc/systemd/system/berth.service.d/watched.conf", WATCHED),
+];
+
 /// An image whose agent is killed whenever it has finished a step for the first time.
 pub fn deadly_image() -> Image {
-    Image::default()
-        .with_file("/opt/kill-after-steps", include_str!("kill_after_steps.sh"))
-        .with_file("/etc/systemd/system/killer.service", KILLER)
-        .with_file("/etc/systemd/system/berth.service.d/watched.conf", WATCHED)
+    KILLER_FILES.iter().fold(Image::default(), |image, (path, text)| image.with_file(path, text))
+}
+
+/// The same from now on, for a host that runs.
+pub fn arm_killer(lab: &Lab, host: &str) {
+    let install = |(path, text): (&str, &str)| format!("install -D <(cat <<'END'\n{text}END\n) {path}\n");
+    lab.on(host, &(KILLER_FILES.map(install).concat() + "systemctl daemon-reload; systemctl restart berth")).ok();
 }
 
 /// The rest of each of the killer's lines that start with `prefix`.

@@ -4,6 +4,8 @@
 
 mod access;
 mod addresses;
+mod api_server;
+mod backups;
 mod checks;
 mod claiming;
 mod clients;
@@ -17,6 +19,7 @@ mod lab;
 mod options;
 mod planned;
 mod power;
+mod recovery;
 mod refusals;
 mod signals;
 mod supervision;

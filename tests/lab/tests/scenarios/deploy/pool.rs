@@ -15,10 +15,12 @@ fn a_pool_is_created_and_rolled_and_its_volumes_outlive_it() {
     let after = wait_handed_over(&lab, &before.berths);
     assert_eq!(witness.assert_took_turns(&lab).len(), 3);
     after.berths.iter().for_each(|berth| assert_has_the_other_type(&lab, berth));
-    assert_eq!(writer.finish().members, 3);
+    assert_eq!(writer.check_after(&[]).members, 3);
 
     destroy(&lab, &after);
-    // The new stack's interfaces would have other addresses.
-    assert!(deploy(&lab, &["--agent", "image"]).failed().contains("would not regain its quorum"));
-    assert!(lab.world().stack.is_none());
+    // The new stack brings interfaces with other addresses, and blank volumes that must not take the old ones' place.
+    deploy(&lab, &["--agent", "image"]).ok();
+    let resumed = lab.wait_healthy();
+    assert!(after.berths.iter().all(|old| resumed.berth(&old.name).volume == old.volume), "{}", resumed.text);
+    assert_eq!(writer.finish_after(&[Kept::All]).members, 3);
 }

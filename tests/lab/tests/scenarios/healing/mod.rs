@@ -12,8 +12,6 @@ use berth_lab::harness::*;
 
 use crate::checks::*;
 
-const VOLUME: &str = "/var/lib/berth/volume";
-
 fn setup() -> Setup {
     Setup::new().set("healing.report_interval", "1s")
 }

@@ -123,6 +123,7 @@ fn two_blank_volumes_beside_a_member_that_is_cut_off_start_no_second_cluster() {
     lab.heal();
     let status = lab.wait_status("the survivor to be heard", |status| status.berth("etcd-2").waits_for("no quorum"));
     assert_eq!(status.health, Health::Unavailable);
+    assert!(status.berth("etcd-2").waits_for("berth recover"), "{}", status.text);
     lab.holds_for(A_WHILE * 2, "neither starts etcd", neither_starts);
     assert_eq!(hash_at(&lab, third, 0), data);
 
