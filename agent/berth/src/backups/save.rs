@@ -9,7 +9,7 @@ use berth_backup::snapshot::{self, Digest, Encoder};
 use berth_backup::{Auth, Error, Manifest, SnapshotName};
 use berth_core::config::ClusterName;
 use berth_core::etcd::EtcdVersion;
-use berth_core::model::{ClusterId, Identity, Size};
+use berth_core::model::{ClusterId, Fault, Identity, Size};
 use tokio::sync::mpsc;
 
 use super::thread::{self, Priority};
@@ -32,6 +32,12 @@ pub struct Origin {
     pub auth: Option<Auth>,
     /// Why it was taken, for people.
     pub reason: String,
+}
+
+impl Origin {
+    /// The reason of the snapshot that a restore makes of a sealed volume. Its log may end in writes that were never
+    /// committed.
+    pub const END_OF_EPOCH: &str = "the end of the epoch";
 }
 
 /// Takes etcd's stream, trailer included. Dropped unfinished, it leaves nothing behind.
@@ -75,6 +81,10 @@ impl Store {
         };
         let digest = self.upload_file(file, &key_of(&name.blob()), unpack).await?;
         self.put_manifest(name, origin, digest).await
+    }
+
+    pub async fn delete_snapshot(&self, name: &SnapshotName) -> Result<(), Fault> {
+        self.delete(&[name.manifest(), name.blob()]).await
     }
 
     async fn put_manifest(&self, name: SnapshotName, origin: Origin, digest: Digest) -> Result<Manifest, StoreError> {

@@ -17,7 +17,7 @@ use tracing::{info, warn};
 
 use super::ledger::{Base, Part};
 use super::tenure::{Tenure, Tries};
-use crate::backups::StoreError;
+use crate::backups::{Origin, StoreError};
 use crate::etcd::{self, Revision, WatchEnd};
 
 /// Uncompressed.
@@ -103,15 +103,22 @@ impl Log {
     async fn begin(&self) -> Result<i64, Fault> {
         let Tenure { backups, epoch, feed, .. } = &*self.tenure;
         let mut catalog = backups.store.catalog().await?.only(|other| other == epoch);
+        let current = feed.revision().await?;
         let base = loop {
             let Some(chain) = catalog.furthest() else { break None };
             match backups.store.manifest(&chain.snapshot.name).await {
+                // The epoch has had quorum since the listing, so that restore was given up. The revisions at the
+                // snapshot's end may have gone to other writes.
+                Ok(manifest) if manifest.reason == Origin::END_OF_EPOCH => {
+                    backups.store.delete_snapshot(&manifest.snapshot).await?;
+                    let why = "a restore that was given up had left a snapshot";
+                    return Err(Fault::new(FaultKind::Conflict, "going on from the backups", why));
+                }
                 Ok(manifest) => break Some(Base::of(&manifest)),
                 Err(StoreError::Damaged(damage)) => catalog.exclude(&damage.name),
                 Err(error) => return Err(error.into()),
             }
         };
-        let current = feed.revision().await?;
         if catalog.highest_revision() > current {
             let detail = format!(
                 "{}{epoch}/ has revision {}, which the cluster has not reached; restore it, or move that folder away",

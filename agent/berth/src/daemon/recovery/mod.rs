@@ -67,7 +67,7 @@ impl Recoverer {
                 self.in_workshop(staging.etcd, true, async |job| job.stage(*staging).await.map(Some)).await
             }
             RecoveryStep::BackUpVolume { identity, epoch, cluster_id, size, term, etcd, .. } => {
-                let (cluster, reason) = (self.config.cluster.clone(), "the end of the epoch".to_owned());
+                let (cluster, reason) = (self.config.cluster.clone(), Origin::END_OF_EPOCH.to_owned());
                 let origin = Origin { cluster, identity, cluster_id, size, etcd, term, auth: None, reason };
                 self.in_workshop(etcd, false, async |job| job.back_up(&epoch, origin).await.map(|()| None)).await
             }
