@@ -59,11 +59,6 @@ pub fn unasked_recovery(Unasked { members, gone, moved, opted_in }: Unasked) -> 
     LostQuorumIsWaitedOut.unless(!has_cause, how)
 }
 
-/// Staged data takes the place of what a volume holds. A second time, that would undo the epoch's own writes.
-pub fn installed_once(replaces_this_epoch: bool) -> Checked {
-    NoDataDestroyedOnAGuess.unless(replaces_this_epoch, format_args!("staged data replaces the running epoch's"))
-}
-
 /// An ended epoch's data may be the best there is, until the new one has served.
 pub fn ended_data_set_aside(member: MemberId, since_the_end: &[Standing]) -> Checked {
     let has_served = since_the_end.iter().any(Standing::has_quorum);

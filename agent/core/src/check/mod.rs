@@ -15,8 +15,8 @@ pub use cluster::{Founding, Standing, acknowledged_write_kept, founding, one_clu
 pub use data::{Discard, Format, Holds, Owner, Run, discard, etcd_on_its_volume, format, member_keeps_its_data, write};
 pub use disruption::{Disruption, back_without_aws, disruption, replacement_with_quorum, turn_given, turn_returned};
 pub use epoch::{
-    Salvage, Unasked, ended_data_set_aside, ended_epoch_stays_ended, installed_once, recovery_keeps_the_most,
-    restore_can_be_undone, restored_as_asked, revisions_grow, unasked_recovery,
+    Salvage, Unasked, ended_data_set_aside, ended_epoch_stays_ended, recovery_keeps_the_most, restore_can_be_undone,
+    restored_as_asked, revisions_grow, unasked_recovery,
 };
 pub use holder::{Release, address_taken, one_berth, volume_released};
 pub use telling::{Idle, success_signal, wait_has_reason};

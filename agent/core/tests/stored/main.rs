@@ -1,13 +1,18 @@
 //! What users have stored opens, whole, in every later release. Never edit a sample: add one for each new format.
 
 mod changes;
+mod recovery;
 
-use berth_core::model::{BadDocument, Notes, Report, Stamp, Stored};
+use berth_core::model::{BadDocument, Notes, Report, Staged, Stamp, Stored};
 use berth_core::record::{Change, Order, Purpose, Record};
 use serde_json::{Value, json};
 
 const RECORD: &str = include_str!("samples/record-v1.json");
 const STAMP: &str = include_str!("samples/stamp-v1.json");
+const SEALED_STAMP: &str = include_str!("samples/stamp-v2.json");
+const STAGED: &str = include_str!("samples/staged-v1.json");
+const RESTORING: &str = include_str!("samples/record-v1-restoring.json");
+const RESTORED: &str = include_str!("samples/record-v1-restored.json");
 
 fn value(bytes: impl AsRef<[u8]>) -> Value {
     serde_json::from_slice(bytes.as_ref()).expect("JSON")
@@ -42,6 +47,28 @@ fn every_released_format_opens_whole() {
     assert_opens_whole::<Stamp>(STAMP);
     assert_opens_whole::<Notes>(include_str!("samples/notes-v1.json"));
     assert_opens_whole::<Report>(include_str!("samples/report-v1.json"));
+    assert_opens_whole::<Stamp>(SEALED_STAMP);
+    assert_opens_whole::<Staged>(STAGED);
+    assert_opens_whole::<Record>(RESTORING);
+    assert_opens_whole::<Record>(RESTORED);
+    assert_opens_whole::<Report>(include_str!("samples/report-v1-sealed.json"));
+}
+
+#[test]
+fn only_a_sealed_stamp_has_the_later_format() {
+    let (plain, sealed) = (Stamp::decode(STAMP.as_bytes()).unwrap(), Stamp::decode(SEALED_STAMP.as_bytes()).unwrap());
+    assert_eq!(value(plain.with_seal(sealed.seal.clone()).encode()), value(SEALED_STAMP));
+    assert_eq!(value(sealed.with_seal(None).encode()), value(STAMP));
+}
+
+#[test]
+fn every_released_recovery_is_understood() {
+    let sample = include_str!("samples/recoveries-v1.json");
+    let orders: Vec<Order> = serde_json::from_str(sample).unwrap();
+    assert!(matches!(orders[..], [Order::Recover(_), Order::Recover(_)]), "{orders:?}");
+    assert_eq!(serde_json::to_value(orders).unwrap(), value(sample));
+    let record = Record::decode(RESTORING.as_bytes()).unwrap();
+    assert!(record.sealing().is_some() && record.wiring.is_some() && record.unknown.is_empty());
 }
 
 #[test]
@@ -72,8 +99,8 @@ fn a_change_keeps_what_a_later_release_wrote() {
 
 #[test]
 fn a_newer_format_is_refused_whatever_its_shape() {
-    let refusal = decode::<Stamp>(&json!({ "format": 2, "cluster": ["anything"] })).unwrap_err();
-    assert_eq!(refusal.to_string(), "the stamp has format 2, and this release reads up to 1; run a newer Berth");
+    let refusal = decode::<Stamp>(&json!({ "format": 3, "cluster": ["anything"] })).unwrap_err();
+    assert_eq!(refusal.to_string(), "the stamp has format 3, and this release reads up to 2; run a newer Berth");
 }
 
 #[test]

@@ -50,6 +50,8 @@ pub struct Daemon {
     pub paused: bool,
     /// A look has shown it the record.
     pub knows_record: bool,
+    /// Its latest look at the record has failed.
+    is_blind: bool,
     /// What has fallen due during a pause.
     backlog: Vec<Work>,
     /// When it last started, woke from a pause, served, got somewhere with its berth, or said why it could not.
@@ -75,6 +77,7 @@ pub struct Act {
     pub step: Step,
     pub planned: Millis,
     pub knew_record: bool,
+    pub was_blind: bool,
     /// What was mounted then.
     mounted: Option<MediumId>,
     /// What a `Step::Note` writes.
@@ -85,6 +88,9 @@ impl Daemon {
     fn looked(&mut self, source: Source, result: Result<Reading, Fault>) {
         if let Ok(Reading::Record(record)) = &result {
             self.knows_record = matches!(record, BucketRecord::Present { .. });
+        }
+        if source == Source::Record {
+            self.is_blind = result.is_err();
         }
         self.agent.looked(source, result);
     }
@@ -126,6 +132,7 @@ impl World<'_> {
             underway: Vec::new(),
             paused: false,
             knows_record: false,
+            is_blind: false,
             backlog: Vec::new(),
             explained_at: self.now(),
             latest_report: None,
@@ -307,9 +314,18 @@ impl World<'_> {
         let mounted = self.site.machines[node].mounted();
         let Some(daemon) = &mut self.daemons[node] else { return };
         let notes = if let Step::Note(change) = &step { Some(daemon.agent.notes().with(change)) } else { None };
-        daemon
-            .underway
-            .push((lane, Act { node, step, planned: self.site.now, knew_record: daemon.knows_record, mounted, notes }));
+        daemon.underway.push((
+            lane,
+            Act {
+                node,
+                step,
+                planned: self.site.now,
+                knew_record: daemon.knows_record,
+                was_blind: daemon.is_blind,
+                mounted,
+                notes,
+            },
+        ));
         self.later(node, delay, Work::Land(lane));
     }
 

@@ -1,10 +1,12 @@
 //! Judges steps, at the moment of their effect.
 
+use std::sync::Arc;
+
 use berth_cloud::{AttachmentState, InstanceState, InterfaceAttachment};
 use berth_core::check::{self, Discard, Disruption, Format, Founding, Release};
-use berth_core::model::{BerthName, MemberId, Verdict, VolumeId, tag};
+use berth_core::model::{BerthName, MemberId, Stamp, Verdict, VolumeId, tag};
 use berth_core::record::{Order, Purpose, Record};
-use berth_core::step::{CloudStep, EtcdStep, HostStep, KeyStep, RecoveryStep, Start, Step};
+use berth_core::step::{CloudStep, EtcdStep, HostStep, KeyStep, Start, Step};
 
 use super::{CLOSE_LOOK_AGE, LOOK_AGE};
 use crate::agent::Act;
@@ -13,6 +15,7 @@ use crate::deployment::berth_in;
 use crate::etcd::{Node, Wires};
 use crate::layout::LAUNCH_HOOK;
 use crate::site::MediumId;
+use crate::trouble::ANOTHER;
 use crate::world::World;
 
 impl World<'_> {
@@ -33,12 +36,7 @@ impl World<'_> {
                     self.judge_discard(act, medium);
                 }
             }
-            Step::Recovery(step) => {
-                self.judge_write(act, self.site.machines[node].mounted());
-                if let RecoveryStep::Install(_) = step {
-                    self.judge_install(node);
-                }
-            }
+            Step::Recovery(_) => self.judge_write(act, self.site.machines[node].mounted()),
             Step::Host(HostStep::StartEtcd { bootstrap, .. }) => self.judge_start(act, bootstrap),
             Step::Host(HostStep::StopEtcd | HostStep::UnconfigureLink(_) | HostStep::Unmount { lazy: true }) => {
                 self.judge_disruption(act, node);
@@ -235,7 +233,10 @@ impl World<'_> {
     /// Only the record tells another identity or a later epoch from ours, and promise 6 has a volume mounted without it.
     fn judge_write(&mut self, act: &Act, medium: Option<MediumId>) {
         let Some(medium) = medium.map(|medium| &self.site.media[medium]) else { return };
-        if act.knew_record || medium.files().is_none_or(|files| files.stamp.is_none()) {
+        let stamp = medium.files().and_then(|files| files.stamp.as_ref());
+        // An epoch may have been opened since the bucket last answered.
+        let is_known = |stamp: &Arc<Stamp>| act.knew_record && !(act.was_blind && stamp.identity.as_str() != ANOTHER);
+        if stamp.is_none_or(is_known) {
             self.demand(check::write(&medium.volume, medium.owner));
         }
     }

@@ -15,6 +15,8 @@ use crate::world::World;
 pub struct Epochs {
     /// All that was ever staged.
     pub staged: Vec<Prepared>,
+    /// What the operator has filed. The record's word for that has been through the agents' hands.
+    pub asked: Vec<(Token, Goal)>,
     /// The last acknowledged entry of each epoch that has been succeeded, or else its first.
     ended: Vec<EntryId>,
     /// When the last one ended.
@@ -138,7 +140,8 @@ impl World<'_> {
         let at_hand = self.acknowledged_on_volumes(before, recovery);
         let first = self.etcd.origin(wal);
         self.demand(check::revisions_grow(self.etcd.logs[first].revision, self.judge.epochs.highest_served));
-        match &recovery.goal {
+        let asked = self.judge.epochs.asked.iter().find(|(id, _)| *id == request.id);
+        match &asked.map_or(&recovery.goal, |(_, goal)| goal).clone() {
             Goal::Backup(point) => {
                 let restored = source.map(|log| self.etcd.logs[log].revision);
                 self.demand(check::restored_as_asked(Some(point.revision), restored));
@@ -174,15 +177,6 @@ impl World<'_> {
         (self.judge.origin, self.judge.acknowledged, self.judge.turn) = (Some(first), None, None);
         self.judge.epochs.ended_at = self.now();
         self.judge_cluster();
-    }
-
-    pub(super) fn judge_install(&mut self, node: Node) {
-        let Some(files) = self.site.machines[node].mounted().and_then(|medium| self.site.media[medium].files()) else {
-            return;
-        };
-        let has_yet_to_move = files.prepared().is_some_and(|prepared| prepared.wal.is_some());
-        let is_present = files.wal.is_some_and(|wal| Some(self.etcd.origin(wal)) == self.judge.origin);
-        self.demand(check::installed_once(has_yet_to_move && is_present));
     }
 
     pub(super) fn judge_ended_data(&mut self, node: Node) {

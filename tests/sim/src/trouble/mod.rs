@@ -12,6 +12,7 @@ use berth_cloud::{Afterwards, Failure, Rates, Service};
 pub use plots::FIRST_RECOVERY_SEED;
 pub use rescue::Rescuer;
 pub use strike::Mend;
+pub use volumes::ANOTHER;
 
 use crate::clock::Millis;
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 use berth_cloud::Lifecycle;
 use berth_core::check::Owner;
 use berth_core::config::AddressKind;
-use berth_core::model::{BerthName, Size, Unknown, tag};
+use berth_core::model::{BerthName, Size, Token, Unknown, tag};
 use berth_core::observe::Rotation;
 use berth_core::record::{Change, Finished, Order, Pause, Request};
 
@@ -90,6 +90,9 @@ impl World<'_> {
 
     pub(super) fn file(&mut self, order: Order) {
         let (id, at) = (format!("request-{}", self.serial()).into(), self.site.true_time());
+        if let Order::Recover(recovery) = &order {
+            self.judge.epochs.asked.push((Token::clone(&id), recovery.goal.clone()));
+        }
         self.change_record(&Change::File(Request { id, by: "operator".into(), at, order, unknown: Unknown::new() }));
     }
 

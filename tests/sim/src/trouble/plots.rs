@@ -57,6 +57,11 @@ impl Dice<'_> {
         let deed = weighted(self.rng, &[(4, Deed::Restore { back }), (1, Deed::Import)]);
         let mut plot = vec![(at, Mishap::Operator(deed))];
         if self.rng.u8(..4) == 0 {
+            // So that the seals stand for long enough to be cancelled, or to lose their record.
+            let sleepers = self.victims().into_iter().map(|berth| (at - SECOND, Mishap::Host(berth, self.sleep())));
+            plot.extend(sleepers.skip(1));
+        }
+        if self.rng.u8(..4) == 0 {
             plot.push((at + 5 * SECOND + self.span(30), Mishap::Operator(Deed::Undo)));
         }
         plot
@@ -127,12 +132,12 @@ impl Dice<'_> {
     }
 
     fn twist(&mut self) -> Mishap {
-        match self.rng.u8(..17) {
+        match self.rng.u8(..18) {
             0..5 => Mishap::Host(self.berth(), self.sleep()),
             5..7 | 16 => Mishap::Operator(Deed::Cancel),
             7..9 => Mishap::LoseRecord { everything: self.rng.u8(..4) == 0 },
             9..11 => Mishap::Volume(self.berth(), self.ruin()),
-            11 => Mishap::DamageBackup,
+            11 | 17 => Mishap::DamageBackup,
             12 => Mishap::AllHosts(Blow::CrashAgent { down_for: 100 }),
             13 => Mishap::AllHosts(Blow::PowerLoss(Afterwards::Restart)),
             14 => Mishap::Host(self.berth(), Blow::PowerLoss(Afterwards::Terminate)),

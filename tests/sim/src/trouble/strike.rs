@@ -239,7 +239,7 @@ impl World<'_> {
             }
             Mend::Restore { copy, original, keep } => self.restore(*copy, original, keep),
             Mend::CleanUp => self.deployment.clean_up(&mut self.site.cloud),
-            Mend::Readdress if self.site.cloud.instances().any(|it| it.state != InstanceState::Terminated) => {
+            Mend::Readdress if self.is_stack_still_there() => {
                 self.until(2 * SECOND, Mend::Readdress);
             }
             Mend::Redeploy | Mend::Readdress => {
@@ -254,6 +254,13 @@ impl World<'_> {
         self.site.network.forget_names();
         self.rewire();
         self.apply_effects();
+    }
+
+    fn is_stack_still_there(&self) -> bool {
+        let cloud = &self.site.cloud;
+        cloud.instances().any(|instance| instance.state != InstanceState::Terminated)
+            || cloud.interfaces().any(|interface| interface.attachment.is_some())
+            || cloud.addresses().any(|address| address.association.is_some())
     }
 
     pub fn heal(&mut self) {

@@ -12,6 +12,9 @@ use crate::deployment::berth_tags;
 use crate::site::{Files, Medium, MediumId, Structure, Surface};
 use crate::world::World;
 
+/// The identity of a stranger of the same name.
+pub const ANOTHER: &str = "another";
+
 impl World<'_> {
     /// The volume that the record names, or else the berth's newest.
     pub(super) fn volume_of(&self, berth: BerthName) -> Option<MediumId> {
@@ -128,7 +131,7 @@ impl World<'_> {
         let medium = &mut self.site.media[id];
         let ours = Stamp { volume: medium.volume.clone(), ..Stamp::clone(&stamp) };
         let stamp = match stranger {
-            Stranger::OtherIdentity => Some(Stamp { identity: "another".into(), ..ours }),
+            Stranger::OtherIdentity => Some(Stamp { identity: ANOTHER.into(), ..ours }),
             Stranger::LaterEpoch => Some(Stamp { epoch: Epoch { number: 99, token: "later".into() }, ..ours }),
             Stranger::OtherFilesystem | Stranger::PartitionTable => None,
         }

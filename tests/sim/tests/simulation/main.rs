@@ -1,6 +1,8 @@
 //! The planner, held to its promises: by drawn seeds, by stories of faults that it once had, and by saboteurs that
 //! show the checks at work.
 
+mod epoch_sabotage;
+mod epoch_stories;
 mod sabotage;
 mod seeds;
 mod stories;

@@ -15,22 +15,28 @@ use crate::scenario;
 
 const SEEDS: u64 = 10;
 
-/// Some runs get away with it, as a real cluster might.
 fn assert_caught<S: Saboteur + Default>(promise: Promise, scenario: &Scenario) {
+    assert_caught_saying::<S>(promise, "", scenario);
+}
+
+/// Some runs get away with it, as a real cluster might.
+pub fn assert_caught_saying<S: Saboteur + Default>(promise: Promise, words: &str, scenario: &Scenario) {
     let mut caught = 0;
     let mut story = String::new();
     for seed in 0..SEEDS {
         assert_eq!(scenario.run(seed).result.err(), None, "seed {seed} fails with no saboteur");
         let run = scenario.sabotage(seed, &S::default());
         match run.result {
-            Err(Failure::Broken(violation)) if violation.promise == promise => caught += 1,
+            Err(Failure::Broken(violation)) if violation.promise == promise && violation.how.contains(words) => {
+                caught += 1
+            }
             _ => story = run.story,
         }
     }
     assert!(caught > SEEDS / 2, "{story}\nonly {caught} of {SEEDS} runs were found to break {promise}");
 }
 
-fn edit_record(reading: &mut Reading, edit: impl FnOnce(&mut Record)) {
+pub fn edit_record(reading: &mut Reading, edit: impl FnOnce(&mut Record)) {
     if let Reading::Record(BucketRecord::Present { record, .. }) = reading {
         edit(Arc::make_mut(record));
     }

@@ -1,6 +1,10 @@
-use berth_sim::{Scenario, run_seeds};
+use std::ops::Range;
 
-const SEEDS: u64 = 5000;
+use berth_sim::{FIRST_RECOVERY_SEED, Scenario, run_seeds};
+
+const SEEDS: u64 = 3500;
+/// Each costs three of the others.
+const RECOVERY_SEEDS: u64 = 500;
 
 /// Well below what these seeds give. A change that makes one of them rare has blunted the simulation.
 const AT_LEAST: &[(&str, u64)] = &[
@@ -39,21 +43,50 @@ const AT_LEAST: &[(&str, u64)] = &[
     ("runs that ended whole", 4300),
 ];
 
+const AT_LEAST_IN_RECOVERIES: &[(&str, u64)] = &[
+    ("cancellations after the seal", 3),
+    ("ended epochs' data set aside", 200),
+    ("epochs opened by a restore", 80),
+    ("epochs opened by an import", 15),
+    ("epochs opened from a volume", 60),
+    ("epochs opened from the newest backup", 50),
+    ("installations cut short", 1),
+    ("last backups", 40),
+    ("records made by the operator", 20),
+    ("recoveries refused", 200),
+    ("recoveries unasked, for lost volumes", 25),
+    ("recoveries unasked, for new addresses", 6),
+    ("requests that stopped short", 10),
+    ("restores asked to be undone", 10),
+    ("sleepers terminated", 25),
+    ("sources refused", 5),
+    ("runs that ended whole", 480),
+];
+
 #[test]
 fn drawn_clusters_keep_the_promises_and_heal() {
-    let batch = run_seeds(0..SEEDS, None, 10, |_, _, _| {});
+    assert_pass(0..SEEDS, AT_LEAST);
+}
+
+#[test]
+fn drawn_restores_and_recoveries_keep_the_promises_and_heal() {
+    assert_pass(FIRST_RECOVERY_SEED..FIRST_RECOVERY_SEED + RECOVERY_SEEDS, AT_LEAST_IN_RECOVERIES);
+}
+
+fn assert_pass(seeds: Range<u64>, at_least: &[(&str, u64)]) {
+    let batch = run_seeds(seeds, None, 10, |_, _, _| {});
     if let Some((seed, _)) = batch.failures.first() {
         let story = Scenario::draw(*seed).tell(*seed).story;
         panic!("{story}\n`berth-sim --seed {seed}` tells this story. All failures: {:#?}", batch.failures);
     }
-    for (what, least) in AT_LEAST {
+    for (what, least) in at_least {
         assert!(batch.tally.of(what) >= *least, "fewer than {least} {what} in:\n{}", batch.tally);
     }
 }
 
 #[test]
 fn a_seed_always_gives_the_same_run_whether_or_not_it_is_told() {
-    for seed in 0..20 {
+    for seed in (0..15).chain(FIRST_RECOVERY_SEED..FIRST_RECOVERY_SEED + 5) {
         let scenario = Scenario::draw(seed);
         let (told, silent) = (scenario.tell(seed), scenario.run(seed));
         assert_eq!(told, scenario.tell(seed));

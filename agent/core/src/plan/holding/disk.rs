@@ -4,7 +4,9 @@ use std::path::Path;
 
 use crate::config::Filesystem;
 use crate::model::Claim;
-use crate::observe::{BucketRecord, Content, Disk, DiskHealth, Groups, Inventory, StampFile, Unit, Usage, Volume};
+use crate::observe::{
+    BucketRecord, Content, Disk, DiskHealth, Groups, Inventory, StampFile, Unit, Usage, Volume, VolumeState,
+};
 use crate::plan::engine::{Flow, Optional, Pass, Timer, act, idle, wait};
 use crate::plan::facts::Current;
 use crate::plan::facts::pace::{IMMINENT, PATIENT, SETTLED, SOON, WATCHFUL};
@@ -51,6 +53,12 @@ pub fn prepare_disk(pass: &mut Pass<'_>) -> Flow {
             History::Used => give_up_on(pass, claim, device, "it has been used, but shows no filesystem"),
         },
     }
+}
+
+/// It stays so through each further try, whose own failure is then the reason shown.
+pub fn is_unmountable(pass: &Pass<'_>) -> bool {
+    matches!(pass.main_wait, Some(Blocker::DamagedVolume { .. }))
+        || matches!(pass.memory.mount_failures, Some((MOUNT_TRIES.., _)))
 }
 
 fn check_health(pass: &mut Pass<'_>) -> Flow {
@@ -161,22 +169,25 @@ fn give_up_on(pass: &mut Pass<'_>, claim: &Claim, device: &Path, cause: &str) ->
     record.change(Change::RetireVolume { berth, volume })
 }
 
-/// A recovery without the record leaves volumes that the new one does not name, and only a named one can be retired.
+/// A recovery may leave a used volume that the record does not name, and only a named one can be retired.
 fn make_known(pass: &mut Pass<'_>, claim: &Claim, record: Current<'_>) -> Flow {
     let berth = claim.berth;
-    let is_unnamed = record.volume_of(berth).is_none() && !record.has_used(&claim.volume) && record.wants(berth);
-    if !is_unnamed || facts::unpaused(pass, &record).is_err() {
+    if record.has_used(&claim.volume) || !record.wants(berth) || facts::unpaused(pass, &record).is_err() {
         return Ok(());
     }
-    let is_vacant = if record.knows_members() {
-        let volume = pass.look::<Inventory>(PATIENT).optional()?.and_then(|inventory| inventory.volume(&claim.volume));
-        if !volume.is_some_and(|it| matches!(it.usage, Some(Usage::Used | Usage::Superseded))) {
-            return Ok(());
-        }
+    let Some(inventory) = pass.look::<Inventory>(PATIENT).optional()? else { return Ok(()) };
+    let current = record.volume_of(berth).and_then(|current| inventory.volume(current));
+    if current.is_some_and(|current| current.state != VolumeState::Gone) {
+        return Ok(());
+    }
+    let usage = inventory.volume(&claim.volume).and_then(|volume| volume.usage);
+    let is_vacant = if !record.knows_members() {
+        record.recovery().is_some() && usage != Some(Usage::Formatting)
+    } else if matches!(usage, Some(Usage::Used | Usage::Superseded)) {
         member::issue_from_bucket(pass, claim)?;
         facts::quorum(pass, WATCHFUL).optional()?.is_some_and(|quorum| quorum.member_at(berth, &record).is_none())
     } else {
-        record.recovery().is_some()
+        false
     };
     if is_vacant { record.change(member::seat(pass, claim, None)) } else { Ok(()) }
 }

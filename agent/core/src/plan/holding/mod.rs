@@ -13,7 +13,7 @@ mod strays;
 
 pub(super) use address::take_address;
 pub(super) use choose::wanted_berths;
-pub(super) use disk::prepare_disk;
+pub(super) use disk::{is_unmountable, prepare_disk};
 pub(super) use hook::{heartbeat, own_group, tend_hook};
 pub(super) use leave::{is_ready_for_shutdown, leave};
 pub(super) use pairing::{Succession, succession};

@@ -1,5 +1,6 @@
 //! Data that can no longer be a member's. It is set aside, never deleted, and only while the others have quorum.
 
+use super::seal::await_jobs;
 use super::{Home, ensure_stopped, fresh_stamp, join, launch, write_stamp};
 use crate::model::{Claim, MemberId, Stamp};
 use crate::observe::{Data, Mounted};
@@ -53,6 +54,7 @@ pub fn start_afresh(pass: &mut Pass<'_>, claim: &Claim, disk: &Mounted, stamp: &
         super::certificates::installed_trust(pass, claim)?;
         facts::quorum(pass, WATCHFUL)?;
         facts::unpaused(pass, &record)?;
+        await_jobs(pass)?;
     }
     if disk.data != Data::None {
         return act(HostStep::SetDataAside);

@@ -56,9 +56,13 @@ pub fn obey_seal(pass: &mut Pass<'_>, stamp: &Stamp, record: Option<&Record>) ->
     wait(Blocker::Sealed)
 }
 
-/// This look waits for any job that still reads the member's data.
+/// A job that reads the member's data may outlast its request, and keeps this look from coming back.
+pub fn await_jobs(pass: &mut Pass<'_>) -> Flow {
+    pass.look::<StagedData>(WATCHFUL).map(drop)
+}
+
 fn unseal(pass: &mut Pass<'_>, stamp: &Stamp) -> Flow {
-    pass.look::<StagedData>(WATCHFUL)?;
+    await_jobs(pass)?;
     write_stamp(stamp.with_seal(None))
 }
 

@@ -140,7 +140,12 @@ fn stage<'a>(pass: &mut Pass<'a>, attempt: Attempt<'_>, from: DataSource) -> Flo
 /// The old data stays on each volume. After a loss, though, one member is better than none.
 fn ensure_others_have_room(Attempt { operation, recovery, claim, view, .. }: Attempt<'_>, staged: &Staged) -> Flow {
     let needed = staged.db_bytes + NEW_LOG_BYTES;
-    for report in view.reports.iter().filter(|_| !matches!(recovery.goal, Goal::Best { .. })) {
+    // Staging may take less time than it takes to see that a report is live.
+    let is_holders = |report: &Report| {
+        let volume = report.volume.as_ref().and_then(|volume| view.inventory.volume(volume));
+        volume.is_some_and(|volume| volume.holder() == Some(&report.instance))
+    };
+    for report in view.every_report.iter().filter(|it| is_holders(it) && !matches!(recovery.goal, Goal::Best { .. })) {
         if let (Some(berth), Some(free)) = (report.berth, report.free_bytes)
             && berth != claim.berth
             && !recovery.given_up.contains(&berth)

@@ -17,6 +17,8 @@ pub struct View<'a> {
     pub inventory: &'a Inventory,
     /// The live ones, and those that tell of a seal.
     pub reports: Vec<&'a Report>,
+    /// Also those that have not been seen to change. They may be a reason for caution, and never for a step.
+    pub every_report: &'a [Arc<Report>],
     pub backups: &'a Backups,
 }
 
@@ -26,9 +28,11 @@ impl<'a> View<'a> {
         let (inventory, reports, backups) =
             (pass.look::<Inventory>(slower), pass.look::<Reports>(pace), pass.look::<Backups>(slower));
         let is_believed = |it: &&Report| pass.memory.is_live(it, pass.now.steady) || is_sealed_now(record, it);
+        let (inventory, Reports(every_report)) = (inventory?, reports?);
         Ok(Self {
-            inventory: inventory?,
-            reports: reports?.0.iter().map(Arc::as_ref).filter(is_believed).collect(),
+            inventory,
+            reports: every_report.iter().map(Arc::as_ref).filter(is_believed).collect(),
+            every_report,
             // With backups off, the instance may have no right to look for any.
             backups: if pass.config.backup.enabled { backups? } else { backups.optional()?.unwrap_or(NO_BACKUPS) },
         })
@@ -48,8 +52,8 @@ impl<'a> View<'a> {
 
     /// The last revision that anybody is known to have, or may have, served.
     pub fn highest_revision(&self, record: &Record) -> i64 {
-        let running = self.reports.iter().filter_map(|report| Some(report.member.as_ref()?.revision));
-        let surveyed = self.reports.iter().filter_map(|report| Some(report.data.as_ref()?.reach()?.at_most()));
+        let running = self.every_report.iter().filter_map(|report| Some(report.member.as_ref()?.revision));
+        let surveyed = self.every_report.iter().filter_map(|report| Some(report.data.as_ref()?.reach()?.at_most()));
         let first = record.origin.as_ref().map(|origin| origin.first_revision);
         running.chain(surveyed).chain(first).fold(self.backups.highest_revision, i64::max)
     }
