@@ -40,6 +40,7 @@ const WORKERS: usize = 2;
 
 /// Runs the agent until it is told to stop.
 pub fn run(config: &Path) -> ExitCode {
+    give_back_large_buffers();
     let _log = log::Log::start();
     info!(version = env!("CARGO_PKG_VERSION"), "berth agent started");
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(WORKERS).enable_all().build();
@@ -53,6 +54,16 @@ pub fn run(config: &Path) -> ExitCode {
         error!("{error:#}");
         ExitCode::FAILURE
     })
+}
+
+/// Left alone, glibc takes to keeping freed buffers of up to 32 MiB in each thread's heap. Backups pass many through
+/// several threads, and the agent would stay twice as large as it ever needs to be.
+fn give_back_large_buffers() {
+    #[cfg(target_env = "gnu")]
+    for (setting, bytes) in [(libc::M_MMAP_THRESHOLD, 1 << 20), (libc::M_TRIM_THRESHOLD, 2 << 20)] {
+        // SAFETY: it takes no pointer, and there is no other thread yet.
+        unsafe { libc::mallopt(setting, bytes) };
+    }
 }
 
 async fn configure_and_serve(path: &Path) -> anyhow::Result<ExitCode> {

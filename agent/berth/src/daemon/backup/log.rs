@@ -21,9 +21,9 @@ use crate::backups::{Origin, StoreError};
 use crate::etcd::{self, Revision, WatchEnd};
 
 /// Uncompressed.
-const SEGMENT_BYTES_MAX: u64 = 8 << 20;
+const SEGMENT_BYTES_MAX: u64 = 4 << 20;
 /// With this much waiting for S3, the watch is left unread. etcd keeps the revisions until it compacts them.
-const WAITING_BYTES_MAX: usize = 24 << 20;
+const WAITING_BYTES_MAX: usize = 16 << 20;
 const LOOKUPS_AT_ONCE: usize = 16;
 const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 const LONGEST_PAUSE_TO_BEGIN: Duration = Duration::from_secs(10);
