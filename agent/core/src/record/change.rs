@@ -50,6 +50,8 @@ pub enum Change {
         id: Token,
         advance: Advance,
     },
+    /// The operator has been told how the epoch with this token came about.
+    ReportOrigin(Token),
     Ask(Errand, Ask),
     /// To the ask with this ID, if it is still the latest.
     Answer(Errand, Token, Answer),
@@ -180,6 +182,9 @@ impl Record {
                 }
             }
             Change::Recovery { id, advance } => return self.advanced(id, advance),
+            Change::ReportOrigin(token) => {
+                next.origin.as_mut().filter(|_| self.epoch.token == *token).ok_or(Refusal::NotRunning)?.reported = true;
+            }
         }
         Ok(next)
     }
@@ -222,6 +227,7 @@ impl fmt::Display for Change {
             Self::FollowSizeTag(size) => write!(f, "the size is {size}"),
             Self::Fence(fence) => write!(f, "{}'s holder {} is to be replaced", fence.berth, fence.instance),
             Self::Recovery { advance, .. } => advance.fmt(f),
+            Self::ReportOrigin(_) => write!(f, "the operator knows of this epoch"),
             Self::File(request) => write!(f, "{} begins", request.order),
             Self::Finish(Finished { failure: None, .. }) => write!(f, "the request is done"),
             Self::Finish(Finished { failure: Some(why), .. }) => write!(f, "the request failed: {why}"),

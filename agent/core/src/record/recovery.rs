@@ -67,6 +67,9 @@ pub struct Origin {
     pub revision: i64,
     pub first_revision: i64,
     pub last_backup: Option<LastBackup>,
+    /// A command has followed it to its end. Until then, the same command again only does that.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub reported: bool,
     #[serde(flatten)]
     pub unknown: Unknown,
 }
@@ -155,6 +158,7 @@ impl Record {
                         revision,
                         first_revision: staging.first_revision,
                         last_backup: recovery.last_backup,
+                        reported: false,
                         unknown: Unknown::new(),
                     }),
                     ..emptied.apply(&seat)?

@@ -4,10 +4,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
-use berth_core::model::Role;
+use berth_core::model::{Role, Token};
 use berth_core::observe::BucketRecord;
-use berth_core::record::{Goal, LastBackup, Order, Origin, Record, Request};
-use berth_core::status::{BerthStatus, Health, Status};
+use berth_core::record::{Change, Goal, LastBackup, Order, Origin, Record, Recovery, Request};
+use berth_core::status::{BackupMode, BerthStatus, Health, Status};
 use tokio::time::{Instant, sleep};
 
 use crate::backups::Store;
@@ -29,33 +29,49 @@ const KUBERNETES: [&str; 3] = [
 ];
 
 pub async fn follow(target: &Target, filing: &Filing, request: &Request) -> Result<()> {
+    let Order::Recover(Recovery { goal, .. }) = &request.order else { bail!("{} is no recovery", request.order) };
     if filing.no_wait || filing.consent.dry_run {
         return Ok(());
     }
-    note("The agents carry it out, even if you stop this command. Run it again to go on following.");
+    // A time such as `10m ago` would name another point by then.
+    let again = match goal {
+        Goal::Backup(point) => format!("`berth restore --to-revision {}`", point.revision),
+        Goal::Import { .. } => "the same command".to_owned(),
+        Goal::Best { .. } => "`berth status --wait 1h`".to_owned(),
+    };
+    note(format_args!("The agents carry it out, even if you stop this command. To go on following, run {again}."));
     request::follow(target, request).await?;
-    let (record, status) = await_members(target, request).await?;
+    conclude(target, &request.id, goal).await
+}
+
+/// For the epoch with this token, which is open.
+pub async fn conclude(target: &Target, token: &Token, goal: &Goal) -> Result<()> {
+    let (record, status) = await_members(target, token).await?;
     let Some(origin) = &record.origin else { bail!("the record has been rebuilt meanwhile; see `berth status`") };
     let (epoch, Origin { revision, first_revision, .. }) = (record.epoch.number, origin);
-    say(format_args!("Done: {}.", request.order));
+    say(format_args!("Done: {goal}."));
     say(format_args!("Epoch {epoch} has the data as of revision {revision}, and goes on from {first_revision}."));
     say("Each volume keeps its old data under aside/.");
     if status.health != Health::Healthy {
         note(format_args!("warning: the cluster is {}: {}", status.health, status.problems.join("; ")));
     }
-    if matches!(&request.order, Order::Recover(recovery) if !matches!(recovery.goal, Goal::Best { .. })) {
-        tell_how_to_undo(target, epoch, origin).await;
+    if !matches!(goal, Goal::Best { .. }) {
+        tell_how_to_undo(target, &status, epoch, origin).await;
     }
     KUBERNETES.into_iter().for_each(say);
+    let is_unreported = |it: &Record| it.epoch.token == *token && it.origin.as_ref().is_some_and(|it| !it.reported);
+    if let Err(error) = target.change(|it| Ok(is_unreported(it).then(|| Change::ReportOrigin(token.clone())))).await {
+        note(format_args!("warning: the same command again will only repeat this report, since {error:#}"));
+    }
     Ok(())
 }
 
-async fn await_members(target: &Target, request: &Request) -> Result<(Arc<Record>, Status)> {
+async fn await_members(target: &Target, token: &Token) -> Result<(Arc<Record>, Status)> {
     let (mut progress, mut unchanged) = (Progress::default(), (Vec::new(), Instant::now()));
     loop {
         match Look::at(target).await.map(|look| (look.status(target), look.record)) {
             Ok((status, BucketRecord::Present { record, .. })) => {
-                ensure!(record.epoch.token == request.id, "yet another epoch has opened since; see `berth status`");
+                ensure!(record.epoch.token == *token, "yet another epoch has opened since; see `berth status`");
                 let state =
                     Vec::from_iter(status.berths.iter().map(|it| (it.role, it.serving, it.waiting_code.clone())));
                 if state != unchanged.0 {
@@ -88,7 +104,10 @@ fn is_settled(status: &Status) -> bool {
     status.health == Health::Healthy || (has_sleeper && others_serve && status.voters_serving > 0)
 }
 
-async fn tell_how_to_undo(target: &Target, epoch: u64, origin: &Origin) {
+async fn tell_how_to_undo(target: &Target, status: &Status, epoch: u64, origin: &Origin) {
+    if status.backup.mode == Some(BackupMode::Off) {
+        return say("Backups are off, so no restore can undo this.");
+    }
     if let Some(LastBackup::Failed(why)) = &origin.last_backup {
         note(format_args!("warning: the old epoch's last seconds may be in no backup: {why}"));
     }

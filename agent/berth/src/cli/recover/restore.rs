@@ -4,12 +4,13 @@ use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use berth_core::config::format_size;
-use berth_core::model::{BackupPoint, Token};
+use berth_core::model::{BackupPoint, DataSource, Token};
 use berth_core::record::{Goal, Recovery};
 
 use super::scene::Scene;
-use super::{RestoreArgs, file_and_follow, follow_running, import, propose};
+use super::{RestoreArgs, file_and_follow, follow_running, import, outcome, propose};
 use crate::backups::{Store, record_epoch};
+use crate::cli::output::say;
 use crate::cli::target::Target;
 
 pub async fn restore(target: &Target, args: &RestoreArgs) -> Result<()> {
@@ -28,6 +29,9 @@ async fn from_backups(target: &Target, store: &Store, args: &RestoreArgs) -> Res
         // The newest point has moved on since the first time.
         let is_same = recovery.goal == goal || (matches!(recovery.goal, Goal::Backup(_)) && !args.point.is_given());
         return follow_running(target, &args.common, running, is_same).await;
+    }
+    if is_unreported(&scene, &goal) {
+        return report_again(target, &scene, args, &goal).await;
     }
     let mut lines = vec![format!("The cluster goes back to {point}, of epoch {}.", point.epoch.number)];
     let running = scene.reports.iter().filter_map(|report| Some(report.member.as_ref()?.revision));
@@ -58,16 +62,43 @@ async fn from_file(target: &Target, store: &Store, args: &RestoreArgs, path: &Pa
         return follow_running(target, &args.common, running, is_same).await;
     }
     let name = Token::from(format!("{:032x}", fastrand::u128(..)));
+    let goal = Goal::Import { name: name.clone(), revision, bytes };
+    if is_unreported(&scene, &goal) {
+        return report_again(target, &scene, args, &goal).await;
+    }
     let mut lines = vec![format!(
         "The cluster's data is REPLACED by {}: revision {revision}, {}.",
         path.display(),
         format_size(bytes)
     )];
-    let recovery = prepare(&scene, args, Goal::Import { name: name.clone(), revision, bytes }, &mut lines)?;
+    let recovery = prepare(&scene, args, goal, &mut lines)?;
     let Some(request) = propose(target, &scene, &args.common, recovery, lines).await? else { return Ok(()) };
     let uploaded = import::upload(store, &name, path, checked).await;
     uploaded.with_context(|| format!("cannot upload {}, so nothing is filed", path.display()))?;
     file_and_follow(target, &scene, &args.common, request).await
+}
+
+/// This epoch is that very restore, whose command was stopped. A second one would lose what was written since.
+fn is_unreported(scene: &Scene, goal: &Goal) -> bool {
+    scene.record.origin.as_ref().filter(|origin| !origin.reported).is_some_and(|origin| match (goal, &origin.from) {
+        (Goal::Backup(point), DataSource::Backup(restored)) => {
+            (&point.epoch, point.revision) == (&restored.epoch, restored.revision)
+        }
+        (Goal::Import { revision, bytes, .. }, DataSource::Import { bytes: size, .. }) => {
+            bytes == size && [0, origin.revision].contains(revision)
+        }
+        _ => false,
+    })
+}
+
+async fn report_again(target: &Target, scene: &Scene, args: &RestoreArgs, goal: &Goal) -> Result<()> {
+    let (epoch, filing) = (&scene.record.epoch, &args.common.filing);
+    say(format_args!("Epoch {} is that restore already, so nothing is filed.", epoch.number));
+    if filing.no_wait || filing.consent.dry_run {
+        say("Once this command has followed it to its end, it can restore that point anew.");
+        return Ok(());
+    }
+    outcome::conclude(target, &epoch.token, goal).await
 }
 
 fn prepare(scene: &Scene, args: &RestoreArgs, goal: Goal, lines: &mut Vec<String>) -> Result<Recovery> {
@@ -79,6 +110,10 @@ fn prepare(scene: &Scene, args: &RestoreArgs, goal: Goal, lines: &mut Vec<String
             let (berth, volume) = (unread.berth, unread.volume);
             return Err(anyhow!("there is no record, and {berth}'s {volume} is in use; see `berth recover --dry-run`"));
         }
+    }
+    if let Some(origin) = &scene.record.origin {
+        let (epoch, revision) = (scene.record.epoch.number, origin.revision);
+        lines.push(format!("Epoch {epoch} was itself opened from revision {revision}, at {:.0}.", origin.at));
     }
     lines.push("Once the data is verified, every member stops and a new epoch starts, at the same endpoints.".into());
     lines.push("The old data is set aside on each volume. Stop every kube-apiserver first, if you can.".into());

@@ -39,6 +39,14 @@ impl Job<'_> {
         };
         let measured = file.clone();
         let db_bytes = on_thread(move || Ok(fs::metadata(measured)?.len())).await?;
+        // The cluster's own data has lived within the quota, or is better back with an alarm than not at all.
+        let quota = self.config.etcd.quota;
+        ensure!(
+            db_bytes < quota || !matches!(staging.from, DataSource::Import { .. }),
+            "the snapshot's data takes {}, so etcd would refuse every write; raise etcd.quota from {}",
+            format_size(db_bytes),
+            format_size(quota)
+        );
         self.ensure_room(db_bytes)
             .await
             .with_context(|| format!("revision {revision} can be restored only with more room"))?;

@@ -47,12 +47,20 @@ fn the_named_file_is_restored_once_though_agents_die_and_a_member_sleeps() {
     let after = wait_reborn(&lab, &before, 2);
     assert!(has_aside(&lab, &sleeper.name, "the-newer-one"));
     assert!(said(&lab, &sleeper.name, "from its data").iter().all(|line| line.time < woken));
-    let killed = BTreeSet::from_iter(killer_said(&lab, "killed after "));
-    for kind in ["stage", "write_stamp", "stop_etcd", "back_up_volume", "change_record", "install_staged"] {
-        assert!(killed.contains(kind), "no agent died after {kind}, only after {killed:?}");
+    // A step that ends while the kill for another is on its way has no kill of its own, but is among the last too.
+    let (watched, kills) = (killer_said(&lab, "agent: "), killer_said(&lab, "killed after "));
+    let kinds = ["stage", "write_stamp", "stop_etcd", "back_up_volume", "change_record", "install_staged"];
+    for kind in kinds {
+        let is_done = |line: &String| line.contains(" done: ") && line.contains(&format!(" step={kind} "));
+        assert!(watched.iter().any(is_done), "the killer never saw {kind}");
     }
+    assert!(BTreeSet::from_iter(&kills).len() >= kinds.len(), "agents died only after {kills:?}");
 
-    // It is not applied again, nor lost, when the founder starts over.
+    // It is not applied again by a command that only meant to go on following.
+    assert_says(&told(&restore(&lab, &["--from", &file])), &["is that restore already", "To undo this"]);
+    assert_says(&told(&restore(&lab, &["--from", &file, "--dry-run"])), &["REPLACED", "was itself opened from"]);
+
+    // Nor is it applied again, or lost, when the founder starts over.
     let founder = lab.record()["origin"]["berth"].as_str().unwrap().to_owned();
     lab.fault(FaultKind::PowerOff, &[&founder]);
     lab.wait_for_new_holder(&founder, after.berth(&founder).instance());
