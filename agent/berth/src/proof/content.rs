@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use aws_lc_rs::digest::{self, SHA256};
 use etcd_client::{Client, CompactionOptions, Error, GetOptions, KeyValue};
-use sha2::{Digest, Sha256};
 use tokio::time::{Instant, sleep, timeout};
 
 /// A page is sized by the largest pair of the one before it. etcd walks the rest of its index for each.
@@ -26,7 +26,7 @@ pub enum Pace {
 pub struct Content {
     pub keys: u64,
     /// Of every key, value, revision, version and lease.
-    digest: [u8; 32],
+    digest: Vec<u8>,
     /// Some of the leases, each with one of its keys.
     leases: BTreeMap<i64, Vec<u8>>,
 }
@@ -51,8 +51,8 @@ impl Content {
     /// `None` once the revision has been compacted. The member must have reached it.
     pub async fn read(client: &Client, revision: i64, pace: Pace) -> Result<Option<Self>> {
         let mut store = client.kv_client().max_decoding_message_size(usize::MAX);
-        let mut content = Self { keys: 0, digest: [0; 32], leases: BTreeMap::new() };
-        let (mut digest, mut from, mut limit) = (Sha256::new(), vec![0], *PAGE_KEYS.start());
+        let mut content = Self { keys: 0, digest: Vec::new(), leases: BTreeMap::new() };
+        let (mut digest, mut from, mut limit) = (digest::Context::new(&SHA256), vec![0], *PAGE_KEYS.start());
         loop {
             let began = Instant::now();
             let options = GetOptions::new().with_from_key().with_revision(revision).with_serializable();
@@ -60,7 +60,7 @@ impl Content {
             let Some(page) = call("reading the keys", page).await? else { return Ok(None) };
             page.kvs().iter().for_each(|pair| content.add(pair, &mut digest));
             let Some(last) = page.kvs().last().filter(|_| page.more()) else {
-                return Ok(Some(Self { digest: digest.finalize().into(), ..content }));
+                return Ok(Some(Self { digest: digest.finish().as_ref().to_owned(), ..content }));
             };
             let largest = page.kvs().iter().map(|pair| pair.key().len() + pair.value().len()).max().unwrap_or(1);
             from = [last.key(), &[0]].concat();
@@ -71,11 +71,11 @@ impl Content {
         }
     }
 
-    fn add(&mut self, pair: &KeyValue, digest: &mut Sha256) {
+    fn add(&mut self, pair: &KeyValue, digest: &mut digest::Context) {
         let lengths = [pair.key(), pair.value()].map(|bytes| bytes.len() as i64);
         for number in [pair.create_revision(), pair.mod_revision(), pair.version(), pair.lease()].iter().chain(&lengths)
         {
-            digest.update(number.to_be_bytes());
+            digest.update(&number.to_be_bytes());
         }
         digest.update(pair.key());
         digest.update(pair.value());

@@ -106,7 +106,8 @@ fn furnish_client_host(dir: &LabDir, etcd: &Path, agent: Option<&Path>) -> Resul
     for (name, content) in image::resolver_files() {
         put(&dir.client().join(name), content, 0o644)?;
     }
-    let programs = [etcd.join("etcdctl"), etcd.join("etcdutl"), AWS_CLI.into(), std::env::current_exe()?];
+    let mut programs = Vec::from(["etcd", "etcdctl", "etcdutl"].map(|name| etcd.join(name)));
+    programs.extend([AWS_CLI.into(), std::env::current_exe()?]);
     for program in programs.iter().map(PathBuf::as_path).chain(agent).filter(|program| program.exists()) {
         link(&dir.client().join("bin").join(program.file_name().unwrap_or_default()), program)?;
     }

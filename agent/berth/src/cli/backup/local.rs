@@ -20,13 +20,18 @@ use crate::host::programs::Finder;
 use crate::proof::{Disk, Trial, Unproven};
 use crate::scratch::Programs;
 
+const WAY_OUT: &str = "pass --etcd-dir, the folder of an unpacked etcd release";
+
 pub async fn verify(target: &Target, args: &Local) -> Result<()> {
     let etcd_dir = args.etcd_dir.as_ref().map(std::path::absolute).transpose()?;
     let (version, directory) = match Finder::default().find(etcd_dir.as_deref()).await? {
         HostEtcd::Found { version, directory } => (version, directory),
-        HostEtcd::Missing { cause } => bail!("{cause}; pass --etcd-dir, the folder of an unpacked etcd release"),
-        other => bail!("cannot use this machine's etcd: {other:?}"),
+        HostEtcd::Missing { cause } if etcd_dir.is_some() => bail!("{cause}; {WAY_OUT}"),
+        _ => bail!("PATH leads to no etcd that runs; {WAY_OUT}"),
     };
+    let programs = Programs { directory, owner: None, limits: None };
+    // Any call shows that the tool is there, and this one does so before the download.
+    programs.can_bump().await?;
     // /tmp is often in memory.
     let parent = args.work_dir.clone().or(env::var_os("TMPDIR").map(PathBuf::from)).unwrap_or("/var/tmp".into());
     let place = tempfile::Builder::new().prefix("berth-proof-").tempdir_in(&parent);
@@ -36,7 +41,7 @@ pub async fn verify(target: &Target, args: &Local) -> Result<()> {
     let newest =
         store.resolve(&store.catalog().await?, &Wanted::Newest).await.map_err(|error| explain(error, &store))?;
     note(format_args!("Restoring {} into etcd {version}, from {}.", newest.point, format_size(newest.stored_size())));
-    let (programs, disk) = (Programs { directory, owner: None, limits: None }, Disk::private(place.path()));
+    let disk = Disk::private(place.path());
     let (trial, stages) = (Trial { store: store.clone(), programs, disk, live: None }, Stages::default());
     let outcome = trial.run(&newest.point, stages.teller()).await;
     drop(stages);

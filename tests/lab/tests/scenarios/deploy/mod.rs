@@ -31,10 +31,12 @@ fn create(lab: &Lab, flags: &[&str]) -> Status {
     status
 }
 
-/// Asserts that the volumes are kept, and that the command says so.
+/// Asserts that a final backup is taken and the volumes are kept, and that the command says so.
 #[track_caller]
 fn destroy(lab: &Lab, status: &Status) -> String {
     let said = lab.berth(&["destroy", "--confirm", CLUSTER]).ok();
+    let last = said.split_once("Took a final backup, at revision ").unwrap().1.split('.').next().unwrap();
+    assert!(lab.catalog().snapshots().any(|snapshot| snapshot.name.lower.to_string() == last), "{said}");
     let (world, kept) = (lab.world(), said.split_once("Kept, and still billed").unwrap().1);
     assert!(world.stack.is_none() && lab.running().is_empty());
     for berth in &status.berths {
