@@ -2,6 +2,8 @@
 
 use std::fs;
 
+use serde_json::Value;
+
 use super::*;
 
 const NEAREST: &str = "point that can be restored";
@@ -68,6 +70,19 @@ fn refuses_bad_files(lab: &Lab, leader: &BerthStatus) {
     }
 }
 
+fn refuses_a_full_volume(lab: &Lab, berth: &BerthStatus) {
+    let is_reported_full = || {
+        let report = lab.object(&format!("lab/reports/{}.json", berth.instance())).unwrap();
+        serde_json::from_str::<Value>(&report).unwrap()["free_bytes"].as_u64().is_some_and(|free| free < 64 << 20)
+    };
+    let fill = "fallocate -l $(($(df --output=avail -B1 . | tail -1) - (32 << 20))) filler";
+    lab.on(&berth.name, &format!("cd {VOLUME}; {fill}")).ok();
+    lab.wait_until("a report of the full volume", is_reported_full);
+    refused(&restore(lab, &[]), &["free", "enlarge", "revision"]);
+    lab.on(&berth.name, &format!("rm {VOLUME}/filler")).ok();
+    lab.wait_until("a report of the room", || !is_reported_full());
+}
+
 #[test]
 fn bad_input_touches_no_member_and_a_cancelled_restore_changes_nothing() {
     let lab = setup().set("backup.upkeep_interval", "1h").set("healing.fence_after", "10m").up();
@@ -76,10 +91,7 @@ fn bad_input_touches_no_member_and_a_cancelled_restore_changes_nothing() {
     let writer = lab.writer();
     refuses_bad_files(&lab, before.leader());
 
-    let fill = "fallocate -l $(($(df --output=avail -B1 . | tail -1) - (32 << 20))) filler";
-    lab.on("etcd-2", &format!("cd {VOLUME}; {fill}; systemctl restart berth")).ok();
-    refused(&restore(&lab, &[]), &["etcd-2", "free", "enlarge"]);
-    lab.on("etcd-2", &format!("rm {VOLUME}/filler")).ok();
+    refuses_a_full_volume(&lab, before.berth("etcd-2"));
     assert_nothing_begun(&lab);
     lab.assert_untouched(&everyone);
 

@@ -125,8 +125,9 @@ fn one_volume_is_enough_when_the_bucket_has_been_emptied_too() {
     writer.wait_for_more(20);
     // A member with quorum would put the record back.
     lab.fault(FaultKind::ApiDown, &["s3"]);
+    let began = Timestamp::now();
     lose_unreplaced(&lab, &Vec::from_iter(before.followers().iter().map(|berth| &*berth.name)));
-    lab.wait_for_log(&survivor.name, "no quorum that this instance can reach");
+    logged_after(&lab, &survivor.name, began, "no quorum that this instance can reach");
     empty_the_bucket(&lab);
     lab.heal();
     lab.resume_launches(None);
