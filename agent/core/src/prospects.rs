@@ -183,12 +183,16 @@ impl<'a> Prospects<'a> {
         self.members().filter(is_gone).count() >= majority(self.members().count())
     }
 
-    /// Every member's volume is held and sound, but most are at addresses that their peers do not know.
+    /// Every voter's volume is held and sound, but most are at addresses that their peers do not know.
     pub fn has_moved(&self) -> bool {
-        let members = self.members().count();
-        members > 1
-            && self.members().all(|it| self.member_data(it).is_some())
-            && members - self.members().filter(|it| self.is_moved(it)).count() < majority(members)
+        let Some(voters) = self.most_advanced(|_| true).and_then(|data| data.voters.last()) else { return false };
+        let votes = |it: &&Remnant<'_>| it.member.is_some_and(|member| voters.contains(&member));
+        let sound = || self.members().filter(votes).filter(|it| self.member_data(it).is_some());
+        // One that is unread may know of later voters.
+        voters.len() > 1
+            && self.members().all(|it| it.report().is_some())
+            && sound().count() == voters.len()
+            && sound().filter(|it| !self.is_moved(it)).count() < majority(voters.len())
     }
 
     fn is_moved(&self, remnant: &Remnant<'_>) -> bool {

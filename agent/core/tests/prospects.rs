@@ -194,6 +194,17 @@ fn members_that_have_all_moved_are_not_waited_for() {
 }
 
 #[test]
+fn a_learner_without_data_does_not_hide_that_the_voters_have_moved() {
+    let mut scene = Scene::of(3);
+    scene.add(3, 3);
+    scene.data(3).survey = Survey::Nothing;
+    (0..4).for_each(|number| scene.data(number).host = "new".into());
+    assert!(scene.prospects().has_moved());
+    scene.reports[3].data = None;
+    assert!(!scene.prospects().has_moved());
+}
+
+#[test]
 fn seals_end_an_epoch_when_they_leave_no_quorum_of_any_voters_in_the_log() {
     let mut scene = Scene::of(5);
     scene.seal(&[3, 4]);

@@ -1,5 +1,6 @@
 //! What users have stored opens, whole, in every later release. Never edit a sample: add one for each new format.
 
+mod backups;
 mod changes;
 mod recovery;
 

@@ -18,6 +18,10 @@ use crate::site::MediumId;
 use crate::trouble::ANOTHER;
 use crate::world::World;
 
+fn to_be_reformatted(record: &Record) -> Option<&VolumeId> {
+    if let Order::Replace { reformat, .. } = &record.request.as_ref()?.order { reformat.as_ref() } else { None }
+}
+
 impl World<'_> {
     /// For steps that are wrong even to try.
     pub fn judge_before(&mut self, act: &Act) {
@@ -150,6 +154,9 @@ impl World<'_> {
             }
             return;
         };
+        if let Some(volume) = to_be_reformatted(before) {
+            self.judge.confirmed = Some((volume.clone(), self.now()));
+        }
         self.judge_request(before, after);
         if after.epoch.number > before.epoch.number {
             return self.judge_opening(act, before, after);
@@ -245,14 +252,14 @@ impl World<'_> {
         let Some(id) = self.site.device(act.node, volume) else { return };
         let (medium, record) = (&self.site.media[id], self.site.record());
         let state = self.site.volume(volume).and_then(|volume| volume.tags.get(tag::STATE));
-        let order = record.and_then(|record| record.request.as_ref()).map(|request| &request.order);
+        let lately = self.judge.confirmed.as_ref().filter(|(_, until)| act.planned < until + CLOSE_LOOK_AGE);
         let format = Format {
             holds: medium.holds(),
             readable: !medium.unreadable,
             from_snapshot: medium.from_snapshot,
             said_to_be_used: state.is_some_and(|state| state != "formatting")
                 || record.is_some_and(|it| it.has_used(volume)),
-            confirmed: matches!(order, Some(Order::Replace { reformat: Some(confirmed), .. }) if confirmed == volume),
+            confirmed: [record.and_then(|it| to_be_reformatted(it)), lately.map(|(it, _)| it)].contains(&Some(volume)),
         };
         self.tally.count(if format.confirmed { "volumes reformatted on request" } else { "volumes formatted" });
         self.demand(check::format(volume, format));

@@ -84,6 +84,7 @@ impl World<'_> {
         let has_data = |medium: &Medium| {
             let wal = medium.files().and_then(|files| files.wal).map(|wal| self.etcd.wal(wal));
             medium.is_mountable()
+                && self.deployment.size.includes(medium.berth)
                 && !self.is_retired(medium)
                 && wal.is_some_and(|it| it.damage.is_none() && it.last != EntryId::EMPTY)
         };

@@ -6,7 +6,7 @@ mod ending;
 mod epochs;
 
 use berth_core::check::{self, Idle, Run, Standing};
-use berth_core::model::{BerthName, MemberId, Report, Token};
+use berth_core::model::{BerthName, MemberId, Report, Token, VolumeId};
 
 pub use encore::Encore;
 pub use ending::Ending;
@@ -34,6 +34,8 @@ pub struct Judge {
     turn: Option<(MemberId, Millis)>,
     /// Who had the turn when the record was lost, and when that was.
     pub lost_turn: Option<(BerthName, Millis)>,
+    /// The volume whose reformatting the record last confirmed, and until when.
+    confirmed: Option<(VolumeId, Millis)>,
     /// Every epoch's token that the record has had.
     tokens: Vec<Token>,
     /// The berths that an operator has wanted gone or moved, even if that has been taken back since.
@@ -53,6 +55,7 @@ impl Judge {
             changes: vec![0],
             turn: None,
             lost_turn: None,
+            confirmed: None,
             tokens: Vec::new(),
             ordered: Vec::new(),
         }

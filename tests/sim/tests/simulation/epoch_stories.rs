@@ -61,6 +61,12 @@ fn a_full_volume_is_found_before_any_member_stops() {
 }
 
 #[test]
+fn a_restore_goes_ahead_while_every_holder_is_leaving() {
+    let mishaps = [(8, Mishap::AllHosts(Blow::Replace)), (10, RESTORE)];
+    assert_whole_with(&scenario(backed_up(1), 40, mishaps), &[(BY_RESTORE, 1)]);
+}
+
+#[test]
 fn a_majority_that_sleeps_through_a_restore_is_put_out_first() {
     let cut_off = Blow::Isolate { from_peers: false, from_aws: true, lasts: 100_000 };
     let mishaps = [(8, Mishap::Host(1, cut_off)), (8, Mishap::Host(2, cut_off)), (9, RESTORE)];

@@ -36,12 +36,13 @@ pub fn appoint(pass: &mut Pass<'_>, attempt: Attempt<'_>, source: Option<Candida
     if attempt.is_founder() {
         return Ok(());
     }
-    let is_willing = record.wants(claim.berth) && !pass.memory.is_leaving() && facts::free_bytes(pass).is_some();
+    let is_willing = record.wants(claim.berth) && facts::free_bytes(pass).is_some();
     if (source.is_none() && !is_willing) || record.has_retired(&claim.volume) {
         return idle();
     }
-    // What is given up is a berth's data. Its holder comes last, but may be the only one.
-    if recovery.given_up.contains(&claim.berth) && !pass.steady(Timer::NotOurs, claim.berth, SETTLED) {
+    // These come last, but may be all there is: a leaver gets no turn until the request is over.
+    let is_reluctant = recovery.given_up.contains(&claim.berth) || (source.is_none() && pass.memory.is_leaving());
+    if is_reluctant && !pass.steady(Timer::NotOurs, claim.berth, SETTLED) {
         return idle();
     }
     if let Some(current) = record.volume_of(claim.berth).filter(|current| **current != claim.volume) {
