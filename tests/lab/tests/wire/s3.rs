@@ -120,3 +120,13 @@ fn only_an_unexpired_presigned_put_without_a_content_type_needs_no_credentials()
     assert_eq!(send(format!("PUT {url}"), &[]).status(), 200);
     assert_eq!(send(format!("PUT {url}"), &[]).error(), (403, "AccessDenied"));
 }
+
+#[test]
+fn a_bucket_of_another_region_redirects() {
+    let mut client = Client::new();
+    let region =
+        "<CreateBucketConfiguration><LocationConstraint>us-west-2</LocationConstraint></CreateBucketConfiguration>";
+    assert_eq!(client.send("s3", "PUT /spare", &[], region).status(), 200);
+    assert!(client.send("s3", "GET /spare?location", &[], "").body().contains("us-west-2"));
+    assert_eq!(client.send("s3", "PUT /spare/key", &[], "hello").status(), 301);
+}
