@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 /// Leaves room to count past any revision without overflow.
 pub(crate) const MAX_REVISION: i64 = i64::MAX - 1;
+const DAMAGED: &str = ".damaged";
 
 /// One life of the etcd cluster. It prints as the name of its folder.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -58,6 +59,8 @@ pub enum Name {
     Blob(SnapshotName),
     Segment(SegmentName),
     Proof(ProofName),
+    /// The note that this blob or segment is damaged. Only its name is ever read.
+    Damage(Box<Name>),
 }
 
 impl SnapshotName {
@@ -93,6 +96,10 @@ impl ProofName {
 impl Name {
     /// `None` for a foreign name: any that Berth would not print exactly so.
     pub fn parse(text: &str) -> Option<Self> {
+        if let Some(object) = text.strip_suffix(DAMAGED) {
+            let object = Some(object).filter(|object| !object.ends_with(DAMAGED)).and_then(Self::parse)?;
+            return matches!(object, Self::Blob(_) | Self::Segment(_)).then(|| Self::Damage(Box::new(object)));
+        }
         let (epoch, rest) = text.split_once('/')?;
         let (epoch, (folder, file)) = (Epoch::parse(epoch)?, rest.split_once('/')?);
         let fields = |suffix| file.strip_suffix(suffix).map(|stem| stem.split('-').collect::<Vec<_>>());
@@ -123,6 +130,7 @@ impl Name {
             Self::Manifest(snapshot) | Self::Blob(snapshot) => &snapshot.epoch,
             Self::Segment(segment) => &segment.epoch,
             Self::Proof(proof) => &proof.snapshot.epoch,
+            Self::Damage(object) => object.epoch(),
         }
     }
 }
@@ -180,6 +188,7 @@ impl Display for Name {
             Self::Blob(snapshot) => snapshot.fmt(f),
             Self::Segment(segment) => segment.fmt(f),
             Self::Proof(proof) => proof.fmt(f),
+            Self::Damage(object) => write!(f, "{object}{DAMAGED}"),
         }
     }
 }

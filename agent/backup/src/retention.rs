@@ -60,9 +60,16 @@ pub fn plan(catalog: &Catalog, policy: &Policy, now: Timestamp) -> Vec<Name> {
     let proofs = catalog.proofs().iter().filter(|proof| proof.time < start && Some(*proof) != proven);
     let is_abandoned =
         |name: &&Name| matches!(name, Name::Manifest(name) | Name::Blob(name) if name.time < before(now, ORPHAN_AGE));
+    let is_settled = |name: &&Name| match name {
+        Name::Blob(name) => !kept.snapshots.contains(name),
+        Name::Segment(name) => !kept.segments.contains(name),
+        _ => false,
+    };
+    let notes = catalog.damaged().iter().filter(is_settled).map(|name| Name::Damage(Box::new(name.clone())));
     // A snapshot stops counting before its bytes go, and before the log that follows it.
     (snapshots.flat_map(|name| [name.manifest(), name.blob()]))
         .chain(segments.cloned().map(Name::Segment))
+        .chain(notes)
         .chain(proofs.cloned().map(Name::Proof))
         .chain(catalog.orphans.iter().filter(is_abandoned).cloned())
         .collect()

@@ -20,6 +20,8 @@ pub struct Catalog {
     proofs: Vec<ProofName>,
     /// Blobs without a manifest, and manifests without a blob.
     pub(crate) orphans: Vec<Name>,
+    /// The objects that have a note of their damage.
+    damaged: Vec<Name>,
     foreign: Vec<String>,
 }
 
@@ -47,10 +49,12 @@ impl Catalog {
                 Name::Segment(name) if size > 0 => life.segments.push(Listed { name: name.clone(), size }),
                 Name::Segment(name) => life.damaged_segments.push(name.clone()),
                 Name::Proof(name) => catalog.proofs.push(name.clone()),
+                Name::Damage(name) => catalog.damaged.push((**name).clone()),
             }
         }
         catalog.lives = lives.into_values().filter(|life| life.began().is_some()).collect();
         catalog.lives.iter_mut().for_each(Life::index);
+        catalog.damaged.clone().iter().for_each(|name| catalog.exclude(name));
         // Time only decides between two tokens of one number, of which the earlier never served.
         catalog.lives.sort_by_cached_key(|life| (life.epoch.number, life.ended()));
         catalog.proofs.sort_by_key(|proof| (proof.snapshot.epoch.number, proof.revision, proof.time));
@@ -69,7 +73,7 @@ impl Catalog {
                 let found = life.segments.extract_if(.., |segment| segment.name == *name);
                 life.damaged_segments.extend(found.map(|segment| segment.name));
             }
-            Name::Proof(_) => {}
+            Name::Proof(_) | Name::Damage(_) => {}
         }
         life.index();
     }
@@ -80,6 +84,7 @@ impl Catalog {
         catalog.lives.retain(|life| keep(&life.epoch));
         catalog.proofs.retain(|proof| keep(&proof.snapshot.epoch));
         catalog.orphans.retain(|name| keep(name.epoch()));
+        catalog.damaged.retain(|name| keep(name.epoch()));
         catalog
     }
 
@@ -122,6 +127,11 @@ impl Catalog {
         })
     }
 
+    /// The objects that a note calls damaged. No chain uses them.
+    pub fn damaged(&self) -> &[Name] {
+        &self.damaged
+    }
+
     /// The names that Berth did not write.
     pub fn foreign(&self) -> &[String] {
         &self.foreign
@@ -135,7 +145,7 @@ impl Catalog {
     pub fn highest_revision(&self) -> i64 {
         let orphans = self.orphans.iter().filter_map(|name| match name {
             Name::Manifest(name) | Name::Blob(name) => Some(name),
-            Name::Segment(_) | Name::Proof(_) => None,
+            Name::Segment(_) | Name::Proof(_) | Name::Damage(_) => None,
         });
         let snapshots = self.lives.iter().flat_map(Life::all_snapshots).chain(orphans).map(|name| name.upper);
         let segments = self.lives.iter().flat_map(Life::all_segments).map(|name| name.last);
@@ -158,7 +168,12 @@ impl Catalog {
 
     /// The chain to a revision, in the newest epoch that can restore it.
     pub fn to_revision(&self, revision: i64) -> Result<Chain, Unrestorable> {
-        if let Some(chain) = self.lives.iter().rev().find_map(|life| life.chain_to(revision)) {
+        self.to_revision_as_of(revision, Timestamp::MAX)
+    }
+
+    /// The same from a snapshot that was taken by `time`, if there is one, and so with the users and roles of then.
+    pub fn to_revision_as_of(&self, revision: i64, time: Timestamp) -> Result<Chain, Unrestorable> {
+        if let Some(chain) = self.lives.iter().rev().find_map(|life| life.chain_to(revision, time)) {
             return Ok(chain);
         }
         let holds = |life: &&Life| life.all_segments().any(|name| (name.first..=name.last).contains(&revision));
@@ -202,7 +217,7 @@ impl Catalog {
             || life.damaged_segments.iter().any(|name| holds_next(name) && name.earliest > time)
             || life.newest_until(revision).is_some_and(|until| time <= next_second(until))
             || self.is_newest(&life.epoch, revision);
-        match life.chain_to(revision) {
+        match life.chain_to(revision, time) {
             Some(chain) if is_certain => {
                 Ok(Chain { point: Point { time: chain.point.time.min(time), ..chain.point }, ..chain })
             }

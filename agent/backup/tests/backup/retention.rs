@@ -175,3 +175,18 @@ fn pruning_any_past_keeps_the_window_the_newest_point_and_the_proven_chain() {
     }
     assert!(pruned > seeds / 2, "only {pruned} pasts had anything to prune");
 }
+
+#[test]
+fn a_snapshot_noted_as_damaged_gives_its_place_to_the_next_and_takes_its_note_along() {
+    let (policy, mut listing) = (Policy { daily: 9, ..NO_TIERS }, hourly(0..20));
+    let note = Name::Damage(Box::new(listing.catalog().snapshots().next().unwrap().name.blob()));
+    assert_eq!(Name::parse(&note.to_string()).as_ref(), Some(&note));
+    assert_eq!(Name::parse(&format!("{note}.damaged")), None);
+    listing.0.push(note.clone());
+    assert!(listing.catalog().to_revision(5).is_err());
+    assert!(!prune(&mut listing, &policy, 20 * HOUR).contains(&note));
+
+    listing.0.extend(hourly(20..60).0);
+    assert!(prune(&mut listing, &policy, 60 * HOUR).contains(&note));
+    assert_eq!(snapshot_hours(&listing)[..2], [1, 24]);
+}

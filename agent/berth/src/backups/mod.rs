@@ -1,5 +1,6 @@
 //! The cluster's backups in its bucket, for the daemon and the commands alike. `berth_backup` knows their formats.
 
+mod condemn;
 mod error;
 mod imports;
 mod materialize;
@@ -15,7 +16,7 @@ use berth_backup::{Catalog, Epoch, Manifest, Name, Proof, ProofName, SegmentName
 use berth_core::model::{self, Fault};
 use prost::bytes::Bytes;
 
-pub use error::{Damage, StoreError};
+pub use error::{Damage, StoreError, is_locked};
 pub use materialize::{Materialized, Progress, Recipe};
 pub use mirror::Mirror;
 pub use resolve::{Newest, Wanted};

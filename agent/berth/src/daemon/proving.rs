@@ -59,6 +59,14 @@ fn may_prove(situation: &Situation) -> Option<&Serving> {
     situation.serving.as_ref().filter(|serving| !situation.leaving && (!serving.leads || serving.voters == 1))
 }
 
+/// What did not fit will not soon, and each try is as much work as a proof.
+fn pause_after(unproven: Option<&Unproven>) -> Duration {
+    match unproven {
+        None | Some(Unproven::Skipped(_)) => Duration::MAX,
+        Some(_) => AFTER_TROUBLE,
+    }
+}
+
 impl Wires {
     /// Every unmount comes after one of these.
     async fn interruption(mut self, serving: Serving) {
@@ -100,6 +108,18 @@ impl Proving {
         let (record, listing) = tokio::try_join!(self.bucket.record(), self.bucket.list_reports())?;
         let status = Status::assess(self.config.cluster.clone(), &record, &listing.aged(&BTreeSet::new()), listing.now);
         Ok(status.backup.prover == Some(serving.berth))
+    }
+
+    async fn prove_or_condemn(&self, serving: &Serving, catalog: &Catalog) -> Result<Proof, Unproven> {
+        let outcome = self.prove(serving, catalog).await;
+        if let Err(Unproven::Damaged { objects, .. }) = &outcome {
+            for name in objects {
+                if let Err(error) = self.store.condemn(name).await {
+                    warn!("cannot note that {name} is damaged: {error}");
+                }
+            }
+        }
+        outcome
     }
 
     async fn prove(&self, serving: &Serving, catalog: &Catalog) -> Result<Proof, Unproven> {
@@ -191,6 +211,7 @@ impl Prover {
             let again = anyhow!("the member has stopped following {} times in the middle of it", self.interruptions);
             (self.interruptions >= INTERRUPTIONS_MAX).then(|| Err(again.into()))
         });
+        let pause = pause_after(outcome.as_ref().and_then(|outcome| outcome.as_ref().err()));
         let answer = outcome.map(|outcome| self.conclude(serving, outcome));
         self.tell(false);
         let Some((answer, needs_snapshot)) = answer else {
@@ -207,7 +228,7 @@ impl Prover {
             self.job.answer(id, &answer).await;
             self.answered = Some(id.clone());
         }
-        Ok(if self.trouble.is_some() { AFTER_TROUBLE } else { self.job.config.backup.proof_interval })
+        Ok(pause)
     }
 
     /// On a thread of its own, which has the lowest priority and may hang with the disk. `None` if it was interrupted.
@@ -215,7 +236,7 @@ impl Prover {
         let (job, interruption) = (self.job.clone(), self.wires.clone().interruption(serving.clone()));
         let work = async move {
             let outcome = tokio::select! {
-                outcome = job.prove(&serving, &catalog) => Some(outcome),
+                outcome = job.prove_or_condemn(&serving, &catalog) => Some(outcome),
                 () = sleep(DEADLINE) => Some(Err(anyhow!("it took more than {}", format_duration(DEADLINE)).into())),
                 () = interruption => None,
             };
@@ -240,16 +261,18 @@ impl Prover {
             Err(unproven) => unproven,
         };
         let (code, message) = match &unproven {
-            Unproven::Bad(why) => ("proof_failed", format!("the backups failed their proof: {why}")),
+            Unproven::Bad(why) | Unproven::Damaged { why, .. } => {
+                ("proof_failed", format!("the backups failed their proof: {why}"))
+            }
             Unproven::Skipped(why) => ("proof_skipped", format!("the proof of the backups was skipped: {why}")),
             Unproven::Unfinished(_) => ("proof_unfinished", format!("the backups could not be proven: {unproven}")),
         };
         warn!("{message}");
-        let is_bad = matches!(unproven, Unproven::Bad(_));
+        let is_bad = matches!(unproven, Unproven::Bad(_) | Unproven::Damaged { .. });
         let way_out = match unproven {
-            Unproven::Bad(_) => ". A new full snapshot is being taken, which starts a sound chain",
+            _ if is_bad => ". A new full snapshot is being taken, which starts a sound chain",
             Unproven::Skipped(_) => ". `berth backup verify --local` runs on any other machine",
-            Unproven::Unfinished(_) => "",
+            _ => "",
         };
         let why = format!("{}: {message}{way_out}", serving.berth);
         self.trouble = Some((Reason { code: code.into(), message }, Timestamp::now()));
@@ -269,5 +292,17 @@ impl Prover {
         let trouble = self.trouble.as_ref().map(|(reason, _)| reason.clone());
         let proof = (running || trouble.is_some()).then_some(ProofReport { running, trouble });
         self.wires.report.send_if_modified(|report| std::mem::replace(&mut report.proof, proof) != report.proof);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::proof::NoRoom;
+
+    #[test]
+    fn a_proof_that_did_not_fit_waits_as_long_as_one_that_succeeded() {
+        assert_eq!(pause_after(Some(&NoRoom(String::new()).into())), pause_after(None));
+        assert!(pause_after(Some(&Unproven::Bad(String::new()))) < pause_after(None));
     }
 }

@@ -7,7 +7,7 @@ mod room;
 use std::path::Path;
 
 use anyhow::{Context, anyhow};
-use berth_backup::{Chain, Comparison, Point, Unrestorable};
+use berth_backup::{Chain, Comparison, Name, Point, Unrestorable};
 use etcd_client::Client;
 
 use self::content::{Content, History, Pace};
@@ -18,7 +18,9 @@ use crate::scratch::{Cause, Failed, NewMember, Programs, Restore, Start, on_thre
 /// Why there is no proof.
 #[derive(Debug, thiserror::Error)]
 pub enum Unproven {
-    /// The chain is damaged, or restores to something else than the cluster holds.
+    #[error("{why}")]
+    Damaged { why: String, objects: Vec<Name> },
+    /// The chain has a gap, or restores to something else than the cluster holds.
     #[error("{0}")]
     Bad(String),
     #[error(transparent)]
@@ -118,7 +120,8 @@ impl Trial {
             return Ok(made);
         }
         let damage = String::from_iter(made.damaged.iter().map(|damage| format!("{damage}; ")));
-        Err(Unproven::Bad(format!("{damage}the newest point that can be restored is {}", made.chain.point)))
+        let why = format!("{damage}the newest point that can be restored is {}", made.chain.point);
+        Err(Unproven::Damaged { why, objects: made.damaged.into_iter().map(|damage| damage.name).collect() })
     }
 
     async fn restore(&self, file: &Path, data: &Path, size: u64) -> Result<(), Unproven> {
@@ -194,7 +197,11 @@ impl From<StoreError> for Unproven {
             StoreError::Unrestorable { why, damaged } if **why == Unrestorable::NoSnapshot && damaged.is_empty() => {
                 Self::Unfinished(error.into())
             }
-            StoreError::Unrestorable { .. } | StoreError::Damaged(_) => Self::Bad(error.to_string()),
+            StoreError::Unrestorable { damaged, .. } if damaged.is_empty() => Self::Bad(error.to_string()),
+            StoreError::Unrestorable { damaged, .. } => {
+                Self::Damaged { why: error.to_string(), objects: damaged.iter().map(|it| it.name.clone()).collect() }
+            }
+            StoreError::Damaged(damage) => Self::Damaged { why: error.to_string(), objects: vec![damage.name.clone()] },
             _ => Self::Unfinished(error.into()),
         }
     }

@@ -7,7 +7,7 @@ use berth_core::status::{Point, Restorable};
 use jiff::Timestamp;
 use serde::Serialize;
 
-use super::overview::{describe, gap, last_proof, restorable};
+use super::overview::{describe, last_proof, problems, restorable};
 use crate::backups::Store;
 use crate::cli::output::{say, say_json};
 use crate::cli::render::columns;
@@ -68,7 +68,7 @@ impl List {
             segments: catalog.segments().count(),
             segment_bytes: catalog.segments().map(|segment| segment.size).sum(),
             last_proof: last_proof(catalog),
-            problems: gap(catalog).into_iter().collect(),
+            problems: problems(catalog).map(|problem| problem.message).collect(),
         }
     }
 

@@ -47,7 +47,7 @@ pub async fn verify(target: &Target, args: &Local) -> Result<()> {
     drop(stages);
     let proven = match outcome {
         Ok(proven) => proven,
-        Err(Unproven::Bad(why)) => bail!("the backups failed their proof: {why}"),
+        Err(Unproven::Bad(why) | Unproven::Damaged { why, .. }) => bail!("the backups failed their proof: {why}"),
         Err(Unproven::Skipped(why)) => bail!("cannot try {}: {why}; pass --work-dir", newest.point),
         Err(Unproven::Unfinished(error)) => return Err(error.context("the backups could not be proven")),
     };

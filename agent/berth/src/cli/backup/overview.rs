@@ -32,8 +32,13 @@ pub fn last_proof(catalog: &Catalog) -> Option<Point> {
     catalog.proven().map(|proof| Point { revision: proof.revision, time: proof.time })
 }
 
-pub fn gap(catalog: &Catalog) -> Option<String> {
-    catalog.newest().err().filter(|why| *why != Unrestorable::NoSnapshot).map(|why| why.to_string())
+pub fn problems(catalog: &Catalog) -> impl Iterator<Item = Reason> {
+    let gap = catalog.newest().err().filter(|why| *why != Unrestorable::NoSnapshot);
+    let gap = gap.map(|why| Reason { code: "backup_gap".into(), message: why.to_string() });
+    gap.into_iter().chain(catalog.damaged().iter().map(|name| Reason {
+        code: "backup_damaged".into(),
+        message: format!("the backup {name} is damaged, and no longer counts"),
+    }))
 }
 
 pub async fn catalog(target: &Target) -> Result<Catalog> {
@@ -49,7 +54,7 @@ pub fn complete(status: &mut BackupStatus, catalog: Result<Catalog>) {
     match catalog {
         Ok(catalog) => {
             (status.restorable, status.last_proof) = (Some(restorable(&catalog)), last_proof(&catalog));
-            status.notices.extend(gap(&catalog).map(|message| Reason { code: "backup_gap".into(), message }));
+            status.notices.extend(problems(&catalog));
         }
         Err(error) => note(format_args!("warning: the listing of the backups is left out: {error:#}")),
     }

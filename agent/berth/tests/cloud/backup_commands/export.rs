@@ -27,6 +27,9 @@ async fn any_point_is_exported_as_a_snapshot_that_etcd_restores() {
     let before = std::fs::read(&file).unwrap();
     source.berth("backup export @file").await.says(1, "exists; pass --force");
     source.berth("backup export @ --force").await.says(1, "is no plain file");
+    let late = source.berth("backup export @late --to-time 2026-01-01T00:30:00Z").await;
+    late.says(0, &format!("the backups saw no write from {} to 2026-01-01T00:30:00Z", time_of(8)));
+    std::fs::remove_file(file.with_file_name("late")).unwrap();
     source.berth("backup export @no/file").await.says(1, "cannot write");
     source.berth("backup export @file --force --to-revision 9").await.says(1, "nearest point");
     source.berth("backup export @other --cluster other").await.says(1, "check the cluster's name");

@@ -113,7 +113,7 @@ impl Source {
             reason: "a test".into(),
         };
         let name = SnapshotName::new(epoch(), revision, revision, time_of(revision));
-        let mut upload = self.store.start_snapshot(name).unwrap();
+        let mut upload = self.store.start_snapshot(name, Duration::from_secs(60)).unwrap();
         upload.write(&bytes).await.unwrap();
         upload.finish(origin).await.unwrap()
     }

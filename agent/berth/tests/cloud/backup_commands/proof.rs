@@ -48,3 +48,22 @@ async fn a_chain_that_is_whole_and_wrong_fails() {
     source.snapshot_of_unknown_storage().await;
     assert_eq!(source.prove().await.unwrap(), (8, Comparison::Hash));
 }
+
+#[tokio::test]
+async fn only_damage_that_a_second_reading_confirms_is_noted() {
+    let (source, segments) = Source::logged("3.5").await;
+    let (key, mut bytes) = (&segments[1], source.object(&segments[1]));
+    let name = berth_backup::Name::parse(key.strip_prefix("lab/backups/").unwrap()).unwrap();
+    assert_eq!(source.store.condemn(&name).await, Ok(false));
+    // A later format is no damage.
+    for (at, is_noted) in [(8, false), (bytes.len() / 2, true)] {
+        bytes[at] ^= 2;
+        source.fake.put(key, bytes.clone());
+        bytes[at] ^= 2;
+        assert!(matches!(source.prove().await, Err(Unproven::Damaged { objects, .. }) if objects == [name.clone()]));
+        assert_eq!(source.store.condemn(&name).await, Ok(is_noted));
+    }
+    let listed = source.berth("backup list").await;
+    listed.says(0, &format!("Problem  the backup {name} is damaged"));
+    listed.says(0, "revision 3 (2026-01-01T00:03:00Z)  revision 5 (2026-01-01T00:05:00Z)");
+}

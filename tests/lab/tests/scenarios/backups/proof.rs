@@ -94,7 +94,8 @@ fn a_proof_is_skipped_without_room_finds_a_flipped_byte_and_needs_no_cluster() {
     notice("proof_failed");
     wait_for_snapshot(&lab, &known);
     assert!(lab.berth(&verify).ok().starts_with("Proved the backups to revision 2"));
-    notice("");
+    notice("backup_damaged");
+    assert_eq!(lab.catalog().damaged(), [known.last().unwrap().blob()]);
 
     lab.etcdctl(&["put", "key", "later"]).ok();
     wait_saved(&lab);
