@@ -113,5 +113,22 @@ fn a_storage_format_that_cannot_be_folded_is_restored_from_full_snapshots() {
     restore(&lab, &["--to-revision", &saved.to_string()]).ok();
     let restored = lab.state_at(sole.endpoint(), 0);
     assert!(restored.keys == then.keys && restored.revision > logged, "{restored:?}");
-    wait_reborn(&lab, &before, 3);
+    let third = wait_reborn(&lab, &before, 3);
+
+    // So does a recovery, from a snapshot that was taken under writes and has a log after it.
+    let writer = lab.writer();
+    put(&lab, sole, "/third", "in the snapshot");
+    lab.berth(&["backup", "now"]).ok();
+    writer.wait_for_more(20);
+    wait_backed_up(&lab, put(&lab, sole, "/third", "in the log"));
+    // An etcd with that format would be of that version too, and this is what tells a recovery not to count on the log.
+    let name = lab.catalog().snapshots().next_back().unwrap().name.clone();
+    let key = format!("{CLUSTER}/backups/{}", name.manifest());
+    let manifest = berth_backup::Manifest::parse(lab.object(&key).unwrap().as_bytes(), &name).unwrap();
+    lab.put_object(&key, &berth_backup::Manifest { etcd_version: "9.9.0".into(), ..manifest }.to_bytes());
+    lab.fault(FaultKind::Corrupt, &["etcd-0"]);
+    recover(&lab, &[]).ok();
+    wait_reborn(&lab, &third, 4);
+    assert_eq!(lab.state_at(sole.endpoint(), 0).keys["/third"].value, "in the snapshot");
+    writer.finish_after(&[Kept::Prefix]);
 }

@@ -97,7 +97,9 @@ fn a_copy_from_an_ebs_snapshot_is_the_source_once_an_unreachable_berth_is_given_
     lab.holds_for(A_WHILE * 2, "it waits for that volume", || patient.is_running());
     drop(patient);
     assert_nothing_begun(&lab);
-    assert_ranks_above_the_backups(&told(&recover(&lab, &["--give-up", "etcd-2"])), copy);
+    let output = told(&recover(&lab, &["--give-up", "etcd-2"]));
+    assert_ranks_above_the_backups(&output, copy);
+    assert_says(&output, &["TERMINATED", "warning: the cluster is degraded"]);
     assert_eq!(opening_state(&lab, copied).keys["/source"].value, "the-copy");
     assert!(writer.check_after(&[Kept::Prefix]).given_up > 0);
     let volume = lab.world().volumes.into_iter().find(|it| Some(&it.id) == unreachable.volume.as_ref()).unwrap();
