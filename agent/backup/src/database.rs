@@ -19,7 +19,7 @@ pub const SCHEDULED_COMPACTION: &[u8] = b"scheduledCompactRev";
 pub const FINISHED_COMPACTION: &[u8] = b"finishedCompactRev";
 
 /// 3.4 and 3.5 write no version. By etcd's `server/storage/schema`, 3.6 adds only that field, and 3.7 nothing.
-const KNOWN_STORAGE: [(u32, u32); 3] = [(3, 5), (3, 6), (3, 7)];
+pub const KNOWN_STORAGE: [(u32, u32); 3] = [(3, 5), (3, 6), (3, 7)];
 
 /// What a snapshot, or a member's `member/snap/db`, says of itself.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -3,6 +3,7 @@
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use crate::database::KNOWN_STORAGE;
 use crate::hashed::{HASH_SIZE, Sha256};
 use crate::snapshot::Digest;
 use crate::{Error, ProofName, Result, SnapshotName};
@@ -63,6 +64,13 @@ pub enum Comparison {
 }
 
 impl Manifest {
+    /// False for an etcd that is newer than any whose storage is known. Only the snapshot itself can tell for sure.
+    pub fn may_be_foldable(&self) -> bool {
+        let mut numbers = self.etcd_version.split('.').map(|number| number.parse::<u32>().ok());
+        let version = numbers.next().flatten().zip(numbers.next().flatten());
+        version <= KNOWN_STORAGE.into_iter().max()
+    }
+
     pub fn to_bytes(&self) -> Vec<u8> {
         seal(self)
     }

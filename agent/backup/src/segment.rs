@@ -312,13 +312,28 @@ pub fn check(source: impl Read, name: &SegmentName) -> Result<Revision> {
 
 /// Checks a whole segment, and returns the last revision that was seen at or before `time`.
 pub fn last_seen_by(source: impl Read, name: &SegmentName, time: Timestamp) -> Result<Revision> {
+    last_where(source, name, |revision| revision.time <= time)?
+        .ok_or(Error::Invalid("the segment begins after that time"))
+}
+
+/// Checks a whole segment, and returns one of its revisions.
+pub fn find(source: impl Read, name: &SegmentName, number: i64) -> Result<Revision> {
+    last_where(source, name, |revision| revision.number == number)?
+        .ok_or(Error::Invalid("the segment lacks that revision"))
+}
+
+fn last_where(
+    source: impl Read,
+    name: &SegmentName,
+    is_wanted: impl Fn(&Revision) -> bool,
+) -> Result<Option<Revision>> {
     let (mut reader, mut found) = (Reader::new(source, name)?, None);
     while let Some(record) = reader.read()? {
         if let Record::Revision(revision) = record
-            && revision.time <= time
+            && is_wanted(&revision)
         {
             found = Some(revision);
         }
     }
-    found.ok_or(Error::Invalid("the segment begins after that time"))
+    Ok(found)
 }

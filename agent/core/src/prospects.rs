@@ -93,8 +93,15 @@ impl<'a> Prospects<'a> {
         let was_used = |volume: &Volume| match volume.usage {
             Some(usage) => matches!(usage, Usage::Used | Usage::Superseded),
             None if volume.from_snapshot => false,
-            None if !record.knows_members() && volume.holder().is_some() => true,
-            None => reports.iter().any(|it| it.volume.as_ref() == Some(&volume.id) && it.stamped.is_some()),
+            None => match reports.iter().find(|it| it.volume.as_ref() == Some(&volume.id)) {
+                Some(report) if report.stamped.is_some() => true,
+                // Its holder waits to format it, or to stamp it.
+                Some(report) if report.waiting.as_ref().is_some_and(|it| it.code == "record_missing") => false,
+                _ => {
+                    let is_wanted = matches!(volume.name, Some(Ok(berth)) if record.wants(berth));
+                    !record.knows_members() && (is_wanted || volume.holder().is_some())
+                }
+            },
         };
 
         let mut remnants = Vec::new();

@@ -34,7 +34,7 @@ fn bare(size: u8) -> Record {
 }
 
 fn backups(number: u64, revision: i64) -> Backups {
-    let point = BackupPoint { epoch: epoch(number), revision };
+    let point = BackupPoint { epoch: epoch(number), revision, as_of: None };
     Backups { newest: Some(NewestBackup { point, term: 2, time: Default::default() }), highest_revision: revision }
 }
 
@@ -233,7 +233,12 @@ fn without_the_record_every_volume_must_be_out_even_one_that_has_lost_its_tag() 
     scene.seal(&[0, 1]);
     scene.record = bare(3);
     scene.volumes[2].usage = None;
+    scene.reports[2].stamped = None;
+    scene.say(2, "record_missing");
+    assert!(scene.prospects().still_in(&request()).is_empty(), "its holder has found it blank");
+
     scene.reports.pop();
+    scene.volumes[2].attachment = None;
     assert!(!scene.prospects().is_ended_by_seals(&request()));
     assert_eq!(numbers(scene.prospects().still_in(&request())), [2]);
 }

@@ -95,8 +95,10 @@ impl Life {
         candidates.max_by_key(|Listed { name, .. }| (name.upper <= revision, name.lower, name.time))
     }
 
-    pub fn chain_to(&self, revision: i64) -> Option<Chain> {
-        self.base(revision, |_| true).map(|snapshot| self.chain(snapshot, revision))
+    /// Snapshots of one revision may differ in their users and roles, so one that was taken by `time` is preferred.
+    pub fn chain_to(&self, revision: i64, time: Timestamp) -> Option<Chain> {
+        let base = self.base(revision, |name| name.time <= time).or_else(|| self.base(revision, |_| true));
+        base.map(|snapshot| self.chain(snapshot, revision))
     }
 
     /// The chain that leads furthest.

@@ -102,6 +102,17 @@ fn a_time_leads_to_the_state_at_that_time_or_names_the_nearest_point() {
 }
 
 #[test]
+fn a_time_takes_no_users_and_roles_from_after_it() {
+    let mut listing = Listing::default();
+    let [before, after] = [100, 400].map(|second| listing.snapshot(1, 10..=10, second));
+    let catalog = listing.catalog();
+    let base = |second| catalog.to_time(at(second), at(500), |_| Err(Unrestorable::NoSnapshot)).unwrap().snapshot.name;
+    assert_eq!([base(399), base(400)], [before.clone(), after.clone()]);
+    assert_eq!(catalog.to_revision_as_of(10, before.time).unwrap().snapshot.name, before);
+    assert_eq!(catalog.to_revision(10).unwrap().snapshot.name, after);
+}
+
+#[test]
 fn the_time_shown_for_a_snapshot_leads_to_it() {
     let name = berth_backup::SnapshotName::new(epoch(1), 5, 5, at(7) + Duration::from_millis(250));
     let mut listing = Listing(vec![name.blob(), name.manifest()]);

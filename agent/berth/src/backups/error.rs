@@ -73,6 +73,11 @@ impl StoreError {
     }
 }
 
+/// Whether an object is there and may not be read, as after a change of `backup.kms_key`. That is no damage.
+pub fn is_locked(fault: &Fault) -> bool {
+    fault.action == "s3:GetObject" && (fault.kind == FaultKind::Denied || fault.detail.contains("KMS."))
+}
+
 impl From<Unrestorable> for StoreError {
     fn from(why: Unrestorable) -> Self {
         Self::Unrestorable { why: Box::new(why), damaged: Vec::new() }

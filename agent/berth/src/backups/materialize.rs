@@ -92,20 +92,26 @@ impl Store {
             let attempt = Attempt { store: self, chain: &chain, recipe, directory, tell: &tell, downloaded: 0.into() };
             let outcome = attempt.run().await;
             close(workshop, matches!(outcome, Ok(Outcome::Made(..))).then_some(out)).await?;
-            let snapshot = &chain.snapshot.name;
             match outcome {
                 Ok(Outcome::Made(manifest, folded)) => {
                     return Ok(Materialized { chain, manifest: *manifest, folded, damaged: search.damaged });
                 }
-                Ok(Outcome::UnknownStorage(_)) if wanted == Wanted::Furthest => {
-                    wanted = Wanted::Point(snapshot.epoch.clone(), snapshot.lower);
-                }
                 Ok(Outcome::UnknownStorage(error)) => {
-                    let nearest =
-                        Point { epoch: snapshot.epoch.clone(), revision: snapshot.lower, time: snapshot.time };
-                    return Err(StoreError::Refused(format!("{error}; the nearest is that of {nearest}")));
+                    let Point { epoch, revision, .. } = &chain.point;
+                    search.catalog = search.catalog.snapshots_only();
+                    if wanted == Wanted::Furthest {
+                        continue;
+                    }
+                    // A snapshot that was taken under writes is the last choice for its own revision, but it will do.
+                    if let Err(why) = search.catalog.only(|other| other == epoch).to_revision(*revision) {
+                        let nearest = why.nearest().map(|nearest| format!("; the nearest is that of {nearest}"));
+                        return Err(StoreError::Refused(format!("{error}{}", nearest.unwrap_or_default())));
+                    }
+                    if !matches!(wanted, Wanted::PointAsOf(..)) {
+                        wanted = Wanted::Point(epoch.clone(), *revision);
+                    }
                 }
-                Ok(Outcome::TooLate) => search.exclude(snapshot.blob()),
+                Ok(Outcome::TooLate) => search.exclude(chain.snapshot.name.blob()),
                 Err(error) => search.learn(error).await?,
             }
         }

@@ -10,7 +10,7 @@ use berth_core::model::{Fault, FaultKind};
 use futures::{StreamExt, TryStreamExt, stream};
 use jiff::Timestamp;
 
-use super::{Listing, Store, key_of};
+use super::{Listing, Store, is_locked, key_of};
 
 const SEGMENTS_AT_ONCE: usize = 2;
 
@@ -57,20 +57,24 @@ impl Mirror {
         let (recent, old): (Vec<_>, Vec<_>) = catalog.segments().cloned().partition(|segment| {
             floor.is_none_or(|floor| segment.name.epoch == floor.name.epoch && segment.name.last > floor.name.lower)
         });
-        for (count, segments) in [(1, recent), (usize::MAX, old)] {
+        // What is under an earlier key is left out, unless the newest chain needs it.
+        let unless_locked = |result, is_old| match result {
+            Err(fault) if is_old && is_locked(&fault) => Ok(false),
+            result => result,
+        };
+        for (count, segments, is_old) in [(1, recent, false), (usize::MAX, old, true)] {
             for snapshot in Vec::from_iter(snapshots.by_ref().take(count)) {
                 // The manifest comes last here too, so that half a snapshot never counts.
-                if self.copy(snapshot.name.blob(), snapshot.size).await? {
+                if unless_locked(self.copy(snapshot.name.blob(), snapshot.size).await, is_old)? {
                     self.copy_listed(&first, snapshot.name.manifest()).await?;
                 }
             }
             let copies = stream::iter(segments).map(|segment| self.copy(Name::Segment(segment.name), segment.size));
-            copies.buffer_unordered(SEGMENTS_AT_ONCE).map_ok(drop).try_collect::<()>().await?;
+            let copies = copies.buffer_unordered(SEGMENTS_AT_ONCE).map(|result| unless_locked(result, is_old));
+            copies.map_ok(drop).try_collect::<()>().await?;
         }
-        match catalog.proven() {
-            Some(proof) => self.copy_listed(&first, Name::Proof(proof.clone())).await,
-            None => Ok(()),
-        }
+        let Some(proof) = catalog.proven() else { return Ok(()) };
+        unless_locked(self.copy_listed(&first, Name::Proof(proof.clone())).await, true).map(drop)
     }
 
     /// Deletes what retention would, if the first bucket has it no longer. Ask [`Store::may_prune`] first.
@@ -93,22 +97,30 @@ impl Mirror {
         let mut state = self.state();
         let meanwhile = state.copy.take().unwrap_or_default().0.into_iter();
         copy.0.extend(meanwhile.filter(|(name, _)| !before.0.contains_key(name)));
-        let is_rival = |epoch: &&Epoch| epoch.number >= self.epoch.number && **epoch != self.epoch;
-        if let Some(rival) = copy.catalog().epochs().find(is_rival) {
+        let (ours, theirs) = (first.catalog(), copy.catalog());
+        state.epochs.extend(ours.epochs().cloned());
+        // An epoch of ours that the first bucket has pruned ended before all that is left there.
+        let began = ours.windows().iter().map(|window| window.from.time).min().unwrap_or(Timestamp::MAX);
+        let windows = theirs.windows();
+        let is_recent = |epoch: &Epoch| windows.iter().any(|it| it.to.epoch == *epoch && it.to.time > began);
+        let is_rival = |epoch: &&Epoch| {
+            **epoch != self.epoch
+                && (epoch.number >= self.epoch.number || !state.epochs.contains(epoch) && is_recent(epoch))
+        };
+        if let Some(rival) = theirs.epochs().find(is_rival) {
             let detail = format!(
                 "{} holds {rival}, so another cluster has been using it; set another backup.copy_prefix",
                 self.to.url()
             );
             return Err(Fault::new(FaultKind::Refused, "copying the backups", detail));
         }
-        state.epochs.extend(first.catalog().epochs().cloned());
         state.copy = Some(copy);
         Ok(first)
     }
 
-    async fn copy_listed(&self, first: &Listing, name: Name) -> Result<(), Fault> {
+    async fn copy_listed(&self, first: &Listing, name: Name) -> Result<bool, Fault> {
         let size = first.0.get(&name.to_string()).copied().unwrap_or_default();
-        self.copy(name, size).await.map(drop)
+        self.copy(name, size).await
     }
 
     /// False if the first bucket has it no longer.

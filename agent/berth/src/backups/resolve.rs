@@ -23,6 +23,8 @@ pub enum Wanted {
     /// In the latest epoch that has it.
     Revision(i64),
     Point(Epoch, i64),
+    /// With the users and roles of that time.
+    PointAsOf(Epoch, i64, Timestamp),
 }
 
 /// The furthest point, as far as its last segment and its manifest have been checked.
@@ -37,7 +39,7 @@ pub struct Newest {
 impl From<&Newest> for NewestBackup {
     fn from(Newest { point, term, .. }: &Newest) -> Self {
         let (epoch, revision) = (super::record_epoch(&point.epoch), point.revision);
-        Self { point: BackupPoint { epoch, revision }, term: *term, time: point.second() }
+        Self { point: BackupPoint { epoch, revision, as_of: None }, term: *term, time: point.second() }
     }
 }
 
@@ -97,9 +99,37 @@ impl<'a> Search<'a> {
 }
 
 impl Store {
-    /// It reads an object only to place a time. `catalog` saves the first listing.
+    /// It reads a manifest or a segment at most. `catalog` saves the first listing.
     pub async fn resolve(&self, catalog: &Catalog, wanted: &Wanted) -> Result<Chain, StoreError> {
-        Search::new(self, catalog.clone()).chain(wanted).await
+        let mut search = Search::new(self, catalog.clone());
+        loop {
+            let chain = search.chain(wanted).await?;
+            if matches!(wanted, Wanted::Newest | Wanted::Furthest) && self.has_unusable_log(&chain).await {
+                search.catalog = search.catalog.snapshots_only();
+                continue;
+            }
+            match self.with_own_time(chain).await {
+                Ok(chain) => return Ok(chain),
+                Err(error) => search.learn(error).await?,
+            }
+        }
+    }
+
+    /// A manifest that cannot be read is left to whoever needs the snapshot.
+    async fn has_unusable_log(&self, chain: &Chain) -> bool {
+        !chain.segments.is_empty()
+            && self.manifest(&chain.snapshot.name).await.is_ok_and(|manifest| !manifest.may_be_foldable())
+    }
+
+    /// A name tells only when its segment's last revision was seen, which may be minutes after the point.
+    async fn with_own_time(&self, mut chain: Chain) -> Result<Chain, StoreError> {
+        let wanted = chain.point.revision;
+        let Some(last) = chain.segments.last().filter(|last| last.name.last > wanted) else { return Ok(chain) };
+        let (segment, name) = (last.name.clone(), Name::Segment(last.name.clone()));
+        let download = self.open(&name).await?;
+        let read = move |bytes| segment::find(bytes, &segment, wanted).map_err(|it| StoreError::reading(&name, it));
+        chain.point.time = read_on_thread(Priority::Usual, download, drop, read).await?.time;
+        Ok(chain)
     }
 
     /// `None` if nothing can be restored.
@@ -107,6 +137,11 @@ impl Store {
         let mut search = Search::new(self, catalog.clone());
         while let Some(chain) = search.catalog.furthest() {
             match self.end_of(chain).await {
+                Ok(newest)
+                    if newest.point.revision > newest.manifest.snapshot.lower && !newest.manifest.may_be_foldable() =>
+                {
+                    search.catalog = search.catalog.snapshots_only();
+                }
                 Ok(newest) => return Ok(Some(newest)),
                 Err(error) => search.learn(error).await?,
             }
@@ -129,6 +164,9 @@ impl Store {
             Wanted::Furthest => catalog.furthest().ok_or(Unrestorable::NoSnapshot)?,
             Wanted::Revision(revision) => catalog.to_revision(*revision)?,
             Wanted::Point(epoch, revision) => catalog.only(|other| other == epoch).to_revision(*revision)?,
+            Wanted::PointAsOf(epoch, revision, time) => {
+                catalog.only(|other| other == epoch).to_revision_as_of(*revision, *time)?
+            }
             Wanted::Time(time) => {
                 let mut seen = BTreeMap::new();
                 for segment in catalog.spanning(*time) {

@@ -4,13 +4,15 @@
 use std::fs::File;
 use std::io::{self, Write};
 use std::path::Path;
+use std::time::Duration;
 
 use berth_backup::snapshot::{self, Digest, Encoder};
 use berth_backup::{Auth, Error, Manifest, SnapshotName};
 use berth_core::config::ClusterName;
 use berth_core::etcd::EtcdVersion;
-use berth_core::model::{ClusterId, Fault, Identity, Size};
+use berth_core::model::{ClusterId, Fault, FaultKind, Identity, Size};
 use tokio::sync::mpsc;
+use tokio::time::timeout;
 
 use super::thread::{self, Priority};
 use super::{Store, StoreError, key_of};
@@ -46,12 +48,15 @@ pub struct SnapshotUpload {
     name: SnapshotName,
     encoder: Encoder,
     upload: Upload,
+    patience: Duration,
 }
 
 impl SnapshotUpload {
     pub async fn write(&mut self, piece: &[u8]) -> Result<(), StoreError> {
         let compressed = self.encoder.push(piece).map_err(|error| StoreError::about("etcd's snapshot", error))?;
-        Ok(self.upload.write(&compressed).await?)
+        let written = timeout(self.patience, self.upload.write(&compressed)).await;
+        let stalled = |_| Fault::new(FaultKind::Undecided, "s3:PutObject", "it is too slow to keep etcd waiting");
+        Ok(written.map_err(stalled)??)
     }
 
     pub async fn finish(mut self, origin: Origin) -> Result<Manifest, StoreError> {
@@ -63,13 +68,15 @@ impl SnapshotUpload {
 }
 
 impl Store {
-    pub fn start_snapshot(&self, name: SnapshotName) -> Result<SnapshotUpload, StoreError> {
+    /// A write that waits longer than `patience` for S3 fails.
+    pub fn start_snapshot(&self, name: SnapshotName, patience: Duration) -> Result<SnapshotUpload, StoreError> {
         let encoder = Encoder::new().map_err(|error| StoreError::about("etcd's snapshot", error))?;
         Ok(SnapshotUpload {
             store: self.clone(),
             upload: self.bucket.start_upload(&key_of(&name.blob())),
             name,
             encoder,
+            patience,
         })
     }
 

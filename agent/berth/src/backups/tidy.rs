@@ -8,7 +8,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use jiff::Timestamp;
 
 use super::thread::{self, Priority};
-use super::{Damage, Listing, Store, StoreError, backup_epoch, key_of};
+use super::{Damage, Listing, Store, StoreError, backup_epoch, is_locked, key_of};
 
 const CALLS_AT_ONCE: usize = 8;
 
@@ -45,6 +45,7 @@ impl Store {
                 }
                 Err(StoreError::Damaged(damage)) => damaged.push(*damage),
                 Err(StoreError::Gone(name)) => listing.remove(&name),
+                Err(StoreError::Fault(fault)) if is_locked(&fault) => {}
                 Err(error) => return Err(error),
             }
         }

@@ -27,6 +27,8 @@ const PARTS_AT_ONCE: usize = 2;
 const SLOWEST_LINK: u64 = 50_000;
 /// S3 may take minutes to put the parts together.
 const COMPLETE_TIMEOUT: Duration = Duration::from_mins(5);
+/// In a versioned bucket, S3 has to pass every delete marker that merging has left.
+const LIST_TIMEOUT: Duration = Duration::from_mins(2);
 const SILENCE_MAX: Duration = Duration::from_secs(20);
 /// For a piece of a long transfer, which one lost connection must not undo.
 const ATTEMPTS: u32 = 3;
@@ -58,7 +60,7 @@ impl Bucket {
 
     /// Also gives S3's clock.
     pub(crate) async fn list_many(&self, folder: &str) -> Result<(Vec<Listed>, Timestamp), Fault> {
-        let listing = self.objects.list_some(folder, None, PAGES_MAX).await?;
+        let listing = self.objects.patient(LIST_TIMEOUT).list_some(folder, None, PAGES_MAX).await?;
         let listed = listing.entries.into_iter().map(|entry| Listed {
             key: entry.key,
             bytes: entry.bytes as u64,
@@ -132,6 +134,14 @@ impl Objects {
     fn allowing(&self, time: Duration) -> aws_sdk_s3::config::Builder {
         let timeouts = self.client.config().timeout_config().map(TimeoutConfig::to_builder).unwrap_or_default();
         aws_sdk_s3::Config::builder().timeout_config(timeouts.operation_attempt_timeout(time).build())
+    }
+
+    fn patient(&self, time: Duration) -> Self {
+        let (mut patient, config) = (self.clone(), self.client.config());
+        let timeouts = config.timeout_config().map(TimeoutConfig::to_builder).unwrap_or_default();
+        let config = config.to_builder().timeout_config(timeouts.operation_attempt_timeout(time).build());
+        patient.client = aws_sdk_s3::Client::from_conf(config.build());
+        patient
     }
 
     fn unless_there(&self, key: &str, result: Result<(), Failure>) -> Result<(), Fault> {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::Result;
 use berth_backup::{Chain, Unrestorable};
 use clap::Args;
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use tokio::time::{Instant, sleep};
 
 use super::backup::{Obstacle, writer_trouble};
@@ -19,6 +19,8 @@ use crate::backups::{Store, StoreError, Wanted};
 const CATCH_UP: Duration = Duration::from_secs(15);
 /// S3's clock is rounded down to a second, and is read a moment after the command began.
 const CLOCK_SLACK: Duration = Duration::from_secs(1);
+/// Kubernetes writes every few seconds, so a longer silence is more likely the backups' than the cluster's.
+const QUIET: SignedDuration = SignedDuration::from_mins(1);
 
 #[derive(Debug, Default, Args)]
 pub struct PointArgs {
@@ -49,7 +51,20 @@ impl PointArgs {
             return Ok(chain);
         }
         catch_up(target, self.to_time.unwrap_or(began)).await;
-        resolve().await.map_err(|error| explain(error, &store))
+        let chain = resolve().await.map_err(|error| explain(error, &store))?;
+        if let Some(time) = self.to_time.filter(|time| time.duration_since(chain.point.time) > QUIET) {
+            note(format_args!(
+                "note: the backups saw no write from {} to {time:.0}. If they were failing then, the writes of that \
+                 time are missing or carry a later time; `--to-revision` reaches those that were saved",
+                chain.point.second()
+            ));
+        }
+        Ok(chain)
+    }
+
+    /// Changes to users and roles use no revision, so a time also bounds the snapshot to start from.
+    pub(super) fn as_of(&self, chain: &Chain) -> Option<Timestamp> {
+        self.to_time.map(|_| chain.snapshot.name.time)
     }
 }
 

@@ -47,6 +47,15 @@ pub(super) fn progress(status: &Status) -> Vec<String> {
     lines
 }
 
+/// The same while a new epoch is on its way, when advice on lost quorum would only mislead.
+pub(super) fn progress_to_epoch(status: &Status) -> Vec<String> {
+    let mut status = status.clone();
+    for berth in status.berths.iter_mut().filter(|berth| berth.waiting_code.as_deref() == Some("no_quorum")) {
+        berth.waiting = Some("the new epoch does not serve yet".to_owned());
+    }
+    progress(&status)
+}
+
 fn details(status: &Status, now: Timestamp) -> Vec<(&'static str, String)> {
     let ago = |time| format_duration(elapsed(time, now));
     let mut details: Vec<_> = status.problems.iter().map(|problem| ("Problem", problem.clone())).collect();

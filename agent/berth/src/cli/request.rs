@@ -86,6 +86,8 @@ fn decide(current: &Record, shown: &Record, wish: &Wish, request: &Request) -> R
 
 pub(super) async fn follow(target: &Target, request: &Request) -> Result<()> {
     let mut progress = Progress::default();
+    let describe =
+        if matches!(request.order, Order::Recover(_)) { render::progress_to_epoch } else { render::progress };
     loop {
         match Look::at(target).await {
             Ok(look) => {
@@ -94,7 +96,7 @@ pub(super) async fn follow(target: &Target, request: &Request) -> Result<()> {
                 {
                     return Ok(());
                 }
-                progress.show(render::progress(&look.status(target)));
+                progress.show(describe(&look.status(target)));
             }
             Err(fault) => progress.show(vec![format!("still trying: {fault}")]),
         }

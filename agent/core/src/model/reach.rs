@@ -9,6 +9,9 @@ use super::{ClusterId, Epoch, Host, Identity, MemberId, Token};
 pub struct BackupPoint {
     pub epoch: Epoch,
     pub revision: i64,
+    /// For a point that was named by a time: take users and roles from a full snapshot that is no later than this.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub as_of: Option<jiff::Timestamp>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

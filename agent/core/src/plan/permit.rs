@@ -46,7 +46,11 @@ pub fn permit<'a>(pass: &mut Pass<'a>, purpose: Purpose) -> Flow<Permit<'a>> {
     }
     let quorum = match facts::serving(pass) {
         Ok((_, quorum)) => quorum,
-        Err(Halt::Idle) => facts::quorum(pass, pace)?,
+        Err(Halt::Idle) => match facts::voting(pass) {
+            // A sole voter whose address has changed has nobody else to ask.
+            Ok(quorum) if facts::voters(quorum.members).count() == 1 => quorum,
+            _ => facts::quorum(pass, pace)?,
+        },
         Err(halt) => return Err(halt),
     };
     let Some(member) = facts::last_stamp(pass).and_then(|stamp| stamp.member) else { return idle() };

@@ -78,8 +78,16 @@ impl BackupStatus {
         let best = holders.fresh().map(|(_, aged)| BackupMode::of(&aged.report)).max();
         let mut status =
             Self { mode: leader.map(|(_, aged)| BackupMode::of(&aged.report)).or(best), ..Self::default() };
-        if let Some((berth, aged)) = leader {
-            status.hear_leader(berth, &aged.report);
+        let writes = |aged: &AgedReport| aged.report.backup.as_ref()?.writer.as_ref().map(|it| it.trouble.is_none());
+        let stand_in =
+            serving.clone().find(|(_, aged)| role(&aged.report) == Some(Role::Follower) && writes(aged) == Some(true));
+        if let Some((berth, aged)) = stand_in.filter(|_| leader.is_none_or(|(_, aged)| writes(aged) != Some(true))) {
+            status.mode = Some(BackupMode::On);
+            status.hear_writer(berth, &aged.report);
+            let message = format!("{berth} writes the backups in place of the leader's agent");
+            status.notices.push(Reason { code: "backup_stand_in".into(), message });
+        } else if let Some((berth, aged)) = leader {
+            status.hear_writer(berth, &aged.report);
             if best == Some(BackupMode::On) && status.mode != best {
                 let message = format!("none are written while {berth} leads, since its agent takes none");
                 status.notices.push(Reason { code: "leader_takes_no_backups".into(), message });
@@ -102,7 +110,7 @@ impl BackupStatus {
         status
     }
 
-    fn hear_leader(&mut self, berth: BerthName, report: &Report) {
+    fn hear_writer(&mut self, berth: BerthName, report: &Report) {
         let Some(writer) = report.backup.as_ref().and_then(|backup| backup.writer.as_ref()) else { return };
         let lag = |newest: i64, saved: i64| u64::try_from(newest.saturating_sub(saved)).unwrap_or(0);
         self.writer = Some(berth);

@@ -33,7 +33,7 @@ impl World<'_> {
         let steady = daemon.steady(now);
         let situation = daemon.agent.situation(Now { steady, wall });
         let serving = situation.serving.filter(|serving| serving.leads && serving.member == wal.member)?;
-        let point = BackupPoint { epoch: serving.epoch, revision: self.etcd.logs[wal.committed].revision };
+        let point = BackupPoint { epoch: serving.epoch, revision: self.etcd.logs[wal.committed].revision, as_of: None };
         let is_saved = |it: &Backup| self.etcd.logs.contains(wal.committed, it.log);
         (!self.site.bucket.backup_of(&point).is_some_and(is_saved)).then_some(Backup {
             point,

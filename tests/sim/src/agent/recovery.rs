@@ -71,7 +71,11 @@ impl World<'_> {
                         Err(why) => return Ok(Err(why)),
                     };
                     let backup = Backup {
-                        point: BackupPoint { epoch: epoch.clone(), revision: self.etcd.logs[log].revision },
+                        point: BackupPoint {
+                            epoch: epoch.clone(),
+                            revision: self.etcd.logs[log].revision,
+                            as_of: None,
+                        },
                         log,
                         term: *term,
                         identity: identity.clone(),

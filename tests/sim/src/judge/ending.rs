@@ -124,9 +124,8 @@ impl World<'_> {
                 && !wal.cut_short
                 && [origin, EntryId::EMPTY].contains(&self.etcd.logs[wal.last].origin)
         };
-        let staged = |medium: &Medium| medium.files()?.prepared()?.wal.filter(|_| medium.is_mountable());
         let media = self.site.media.iter().filter(|medium| self.rescuer.is_none() || !self.is_retired(medium));
-        let intact: Vec<_> = media.flat_map(|it| [it.own_wal(), staged(it)]).flatten().filter(is_intact).collect();
+        let intact: Vec<_> = media.flat_map(Medium::usable_wals).filter(is_intact).collect();
         !self.etcd.could_elect(&intact)
     }
 

@@ -100,6 +100,7 @@ impl World<'_> {
     /// For any write to the record by an agent.
     pub(super) fn judge_request(&mut self, before: &Record, after: &Record) {
         self.judge.epochs.note_sealing(before, self.site.now);
+        self.tally.add("requests that sealed", (before.sealing().is_none() && after.sealing().is_some()).into());
         match (before.recovery(), after.recovery()) {
             (None, Some((request, _))) => self.judge_unasked(before, &request.id),
             (Some(_), None) if before.epoch == after.epoch => self.tally.count("requests that stopped short"),

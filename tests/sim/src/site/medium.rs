@@ -150,6 +150,12 @@ impl Medium {
         wal.filter(|_| self.is_mountable() && self.owner == Owner::ThisCluster)
     }
 
+    /// That, and the one that is staged beside it.
+    pub fn usable_wals(&self) -> impl Iterator<Item = WalId> {
+        let staged = self.files().and_then(Files::prepared).and_then(|prepared| prepared.wal);
+        self.own_wal().into_iter().chain(staged.filter(|_| self.is_mountable()))
+    }
+
     pub fn holds(&self) -> Holds {
         match self.files() {
             _ if self.owner == Owner::Stranger => Holds::SomebodyElsesData,

@@ -203,7 +203,11 @@ impl World<'_> {
             };
             let is_surplus =
                 if is_ambiguous { rank > 0 } else { medium.from_snapshot && others.len() > 1 && others.contains(&id) };
-            if medium.owner == Owner::Stranger || is_unfit || (is_surplus && medium.own_wal().is_none()) {
+            // It was stamped by a cluster of which nothing else was left, and another has been founded since.
+            let stamp = medium.files().and_then(|files| files.stamp.as_ref());
+            let is_orphan =
+                stamp.zip(self.site.record()).is_some_and(|(stamp, record)| stamp.identity != record.identity);
+            if medium.owner == Owner::Stranger || is_orphan || is_unfit || (is_surplus && medium.own_wal().is_none()) {
                 self.tell("operator", format_args!("deletes {}", medium.volume.clone()));
                 self.delete(id);
             }
@@ -226,7 +230,7 @@ impl World<'_> {
     fn bring_group_back(&mut self, berth: BerthName) {
         let standing = self.judge.standing();
         let is_voters =
-            |medium: &&Medium| medium.own_wal().is_some_and(|wal| standing.voters.contains(&self.etcd.wal(wal).member));
+            |medium: &&Medium| medium.usable_wals().any(|wal| standing.voters.contains(&self.etcd.wal(wal).member));
         let Some(medium) = self.site.media.iter().filter(|medium| medium.berth == berth).find(is_voters) else {
             return;
         };

@@ -15,7 +15,7 @@ use crate::world::{Event, World};
 const PATIENCE: u32 = 3;
 
 /// What the operator remembers between rounds of chores.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Rescuer {
     /// For how many rounds the cluster has needed a recovery.
     rounds: u32,
@@ -70,7 +70,7 @@ impl World<'_> {
 
     /// A chore. It leaves alone what should heal unaided, so that it hides no fault of the agents'.
     pub(super) fn rescue(&mut self) {
-        let Some(mut rescuer) = self.rescuer.take() else { return };
+        let Some(mut rescuer) = self.rescuer.clone() else { return };
         let running = self.site.record().and_then(|record| Some(record.recovery()?.0.id.clone()));
         let stuck = rescuer.stuck.take().filter(|(id, _)| Some(id) == running.as_ref()).map_or(0, |(_, it)| it);
         match running {

@@ -2,7 +2,7 @@
 
 use berth_cloud::{Afterwards, Failure, Service};
 use berth_core::config::AddressKind;
-use berth_sim::{Blow, Deed, Ending, Harm, Layout, Millis, Mishap, Run, Scenario};
+use berth_sim::{Blow, Deed, Ending, Harm, Layout, Millis, Mishap, Run, Scenario, Shape};
 
 use crate::scenario;
 
@@ -49,14 +49,14 @@ fn a_restore_is_undone_by_another() {
 #[test]
 fn a_damaged_backup_is_refused_before_any_member_stops() {
     let mishaps = [(8, Mishap::DamageBackup), (8, Mishap::Operator(Deed::Restore { back: 0 }))];
-    let counts = [("requests that stopped short", 1), ("losses of quorum", 0), (BY_RESTORE, 0)];
+    let counts = [("requests that stopped short", 1), ("requests that sealed", 0), (BY_RESTORE, 0)];
     assert_whole_with(&scenario(backed_up(3), 30, mishaps), &counts);
 }
 
 #[test]
 fn a_full_volume_is_found_before_any_member_stops() {
     let mishaps = [(8, Mishap::Volume(1, Harm::Fill { lasts: 30_000 })), (15, RESTORE)];
-    let counts = [("requests that stopped short", 1), ("losses of quorum", 0), (BY_RESTORE, 0)];
+    let counts = [("requests that stopped short", 1), ("requests that sealed", 0), (BY_RESTORE, 0)];
     assert_whole_with(&scenario(backed_up(3), 40, mishaps), &counts);
 }
 
@@ -139,6 +139,14 @@ fn a_new_stack_over_retained_volumes_is_recovered_without_the_record() {
 fn the_backups_alone_bring_the_cluster_back() {
     let mishaps = lose(0..3).chain([(8, Mishap::LoseRecord { everything: false }), (30, RECOVER)]);
     assert_whole_with(&scenario(backed_up(3), 80, mishaps), &[("records made by the operator", 1), (FROM_BACKUP, 1)]);
+}
+
+#[test]
+fn a_pools_blank_volumes_do_not_hold_up_a_recovery_from_the_backups_alone() {
+    let blanks = (0..3).map(|berth| (8, Mishap::Volume(berth, Harm::SwapForBlank)));
+    let mishaps = blanks.chain([(8, Mishap::LoseRecord { everything: false }), (40, RECOVER)]);
+    let layout = Layout { shape: Shape::Pool { spares: 0 }, ..backed_up(3) };
+    assert_whole_with(&scenario(layout, 100, mishaps), &[("records made by the operator", 1), (FROM_BACKUP, 1)]);
 }
 
 #[test]

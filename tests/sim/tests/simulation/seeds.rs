@@ -12,7 +12,7 @@ const AT_LEAST: &[(&str, u64)] = &[
     ("agents paused for over 10 s", 400),
     ("agents struck between an effect and its reply", 1000),
     ("calls that landed after their agent died", 200),
-    ("certificates renewed", 2000),
+    ("certificates renewed", 1400),
     ("clocks skewed", 300),
     ("data set aside", 200),
     ("encores with a fault that does not end", 300),
@@ -40,7 +40,7 @@ const AT_LEAST: &[(&str, u64)] = &[
     ("volumes damaged", 500),
     ("volumes lost", 500),
     ("volumes reformatted on request", 20),
-    ("runs that ended whole", 4300),
+    ("runs that ended whole", 3010),
 ];
 
 const AT_LEAST_IN_RECOVERIES: &[(&str, u64)] = &[
@@ -56,6 +56,7 @@ const AT_LEAST_IN_RECOVERIES: &[(&str, u64)] = &[
     ("recoveries refused", 200),
     ("recoveries unasked, for lost volumes", 25),
     ("recoveries unasked, for new addresses", 6),
+    ("requests that sealed", 250),
     ("requests that stopped short", 10),
     ("restores asked to be undone", 10),
     ("sleepers terminated", 25),

@@ -159,6 +159,16 @@ fn drawn_seeds_that_once_failed_pass() {
         (61381, "a founder waited for a name that a spare had left behind"),
         (80466, "a release detached an earlier attachment of the ENI, and waited for the present one"),
         (80492, "a member that was behind in a rotation put the lost CAs back for good"),
+        (1_000_003, "a volume that did not mount was never replaced, since a remade record did not name it"),
+        (1_001_060, "a last backup outlasted its epoch, and read the next one's data"),
+        (1_002_817, "a new volume that could not be read for a while was tagged superseded, and never formatted"),
+        (1_003_141, "each try to mount the only volume started the wait for its retirement anew"),
+        (1_010_470, "a learner at a new address was left in the cluster when its berth was scaled in"),
+        (1_011_553, "a dead member's volume did not mount, and a remade record never named it"),
+        (1_011_864, "a member at a new address needed the record to restart, and a restart to rebuild the record"),
+        (1_013_970, "a removed member kept starting, so its volume was never read and no move was recovered from"),
+        (1_016_989, "a remade record overwrote the copies that told of a move"),
+        (1_017_662, "an epoch opened past a voter's volume that had lost its tag, its holder and the record"),
     ];
     for (seed, fault) in seeds {
         let run = Scenario::draw(seed).tell(seed);

@@ -24,13 +24,14 @@ pub async fn export(target: &Target, Export { file, point, force }: &Export) -> 
     let draft = tempfile::Builder::new().prefix(".berth-").tempfile_in(directory).map_err(|error| error.kind());
     let draft = draft.map_err(std::io::Error::from).with_context(|| format!("cannot write {name}"))?.into_temp_path();
 
-    let (store, goal) = (Store::new(target.bucket.clone()), point.resolve(target).await?.point);
+    let (store, chain) = (Store::new(target.bucket.clone()), point.resolve(target).await?);
+    let (as_of, goal) = (point.as_of(&chain).unwrap_or(jiff::Timestamp::MAX), chain.point);
     let make = async |wanted| {
         // The snapshot's alarms may have been disarmed long before that point.
         let (recipe, stages) = (Recipe { drop_alarms: true, ..Recipe::default() }, Stages::default());
         store.materialize(&wanted, &draft, recipe, stages.teller()).await
     };
-    let made = match make(Wanted::Point(goal.epoch.clone(), goal.revision)).await {
+    let made = match make(Wanted::PointAsOf(goal.epoch.clone(), goal.revision, as_of)).await {
         Err(StoreError::Refused(why)) if !point.is_given() => {
             make(Wanted::Furthest).await.ok().filter(|made| made.folded.is_none()).context(why)?
         }

@@ -10,7 +10,7 @@ use berth_core::record::{Goal, Recovery};
 use tokio::time::{Instant, sleep};
 
 use super::scene::Scene;
-use super::{RecoverArgs, file_and_follow, follow_running, propose};
+use super::{RecoverArgs, file_and_follow, follow_running, propose, revisions};
 use crate::backups::Store;
 use crate::cli::output::Progress;
 use crate::cli::target::Target;
@@ -127,7 +127,7 @@ fn describe(scene: &Scene, source: Candidate<'_>, best: Candidate<'_>) -> String
     };
     let loss = match best.reach.at_most() - reach.at_most() {
         _ if reach.epoch < scene.record.epoch.number => format!("; loses all since epoch {} ended", reach.epoch),
-        more @ 1.. => format!("; loses up to {more} revisions more than the first"),
+        more @ 1.. => format!("; loses up to {} more than the first", revisions(more)),
         _ => String::new(),
     };
     format!("{place}{in_log}{loss}")
@@ -147,7 +147,7 @@ fn verdict(scene: &Scene, prospects: &Prospects<'_>, best: Candidate<'_>) -> Str
     };
     match known - best.reach.at_most() {
         _ if best.reach.epoch < scene.record.epoch.number => "Recovering from the first LOSES this whole epoch.".into(),
-        lost @ 1.. => format!("Recovering from the first LOSES {unknown}: at least {lost} revisions."),
+        lost @ 1.. => format!("Recovering from the first LOSES {unknown}: at least {}.", revisions(lost)),
         _ => format!("Recovering from the first LOSES {unknown}. No such write is known of."),
     }
 }

@@ -128,3 +128,7 @@ async fn follow_running(
     say(format_args!("Already under way: {}, filed by {}.", request.order, request.by));
     outcome::follow(target, &args.filing, request).await
 }
+
+fn revisions(count: i64) -> String {
+    format!("{count} revision{}", if count == 1 { "" } else { "s" })
+}

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
-use berth_core::model::{Role, Token};
+use berth_core::model::{BerthName, Role, Token};
 use berth_core::observe::BucketRecord;
 use berth_core::record::{Change, Goal, LastBackup, Order, Origin, Record, Recovery, Request};
 use berth_core::status::{BackupMode, BerthStatus, Health, Status};
@@ -29,7 +29,9 @@ const KUBERNETES: [&str; 3] = [
 ];
 
 pub async fn follow(target: &Target, filing: &Filing, request: &Request) -> Result<()> {
-    let Order::Recover(Recovery { goal, .. }) = &request.order else { bail!("{} is no recovery", request.order) };
+    let Order::Recover(Recovery { goal, given_up, .. }) = &request.order else {
+        bail!("{} is no recovery", request.order)
+    };
     if filing.no_wait || filing.consent.dry_run {
         return Ok(());
     }
@@ -41,17 +43,17 @@ pub async fn follow(target: &Target, filing: &Filing, request: &Request) -> Resu
     };
     note(format_args!("The agents carry it out, even if you stop this command. To go on following, run {again}."));
     request::follow(target, request).await?;
-    conclude(target, &request.id, goal).await
+    conclude(target, &request.id, goal, given_up).await
 }
 
 /// For the epoch with this token, which is open.
-pub async fn conclude(target: &Target, token: &Token, goal: &Goal) -> Result<()> {
-    let (record, status) = await_members(target, token).await?;
+pub async fn conclude(target: &Target, token: &Token, goal: &Goal, given_up: &[BerthName]) -> Result<()> {
+    let (record, status) = await_members(target, token, given_up).await?;
     let Some(origin) = &record.origin else { bail!("the record has been rebuilt meanwhile; see `berth status`") };
     let (epoch, Origin { revision, first_revision, .. }) = (record.epoch.number, origin);
     say(format_args!("Done: {goal}."));
     say(format_args!("Epoch {epoch} has the data as of revision {revision}, and goes on from {first_revision}."));
-    say("Each volume keeps its old data under aside/.");
+    say("Any old data that a volume had is kept under aside/ on it.");
     if status.health != Health::Healthy {
         note(format_args!("warning: the cluster is {}: {}", status.health, status.problems.join("; ")));
     }
@@ -66,7 +68,7 @@ pub async fn conclude(target: &Target, token: &Token, goal: &Goal) -> Result<()>
     Ok(())
 }
 
-async fn await_members(target: &Target, token: &Token) -> Result<(Arc<Record>, Status)> {
+async fn await_members(target: &Target, token: &Token, given_up: &[BerthName]) -> Result<(Arc<Record>, Status)> {
     let (mut progress, mut unchanged) = (Progress::default(), (Vec::new(), Instant::now()));
     loop {
         match Look::at(target).await.map(|look| (look.status(target), look.record)) {
@@ -80,14 +82,14 @@ async fn await_members(target: &Target, token: &Token) -> Result<(Arc<Record>, S
                 let is_copying = status.berths.iter().any(|it| it.role == Some(Role::Learner));
                 let patience =
                     if status.voters_serving == 0 || is_copying { MEMBER_PATIENCE } else { STRAGGLER_PATIENCE };
-                if is_settled(&status) || unchanged.1.elapsed() > patience {
+                if is_settled(&status, given_up) || unchanged.1.elapsed() > patience {
                     ensure!(
                         status.voters_serving > 0,
                         "the new epoch is open, but no member serves; see `berth status`"
                     );
                     return Ok((record, status));
                 }
-                progress.show(render::progress(&status));
+                progress.show(render::progress_to_epoch(&status));
             }
             Ok(_) => progress.show(vec!["waiting for a member to rebuild the record".to_owned()]),
             Err(fault) => progress.show(vec![format!("still trying: {fault}")]),
@@ -96,9 +98,11 @@ async fn await_members(target: &Target, token: &Token) -> Result<(Arc<Record>, S
     }
 }
 
-/// Every berth serves, but for those whose holders have fallen silent and that nobody else is about to take.
-fn is_settled(status: &Status) -> bool {
-    let is_asleep = |berth: &BerthStatus| berth.stale && status.spares.is_empty();
+/// Every berth serves, but for those whose holders have fallen silent, or were given up and are gone, and that nobody
+/// else is about to take.
+fn is_settled(status: &Status, given_up: &[BerthName]) -> bool {
+    let is_deserted = |berth: &BerthStatus| berth.instance.is_none() && given_up.contains(&berth.name);
+    let is_asleep = |berth: &BerthStatus| (berth.stale || is_deserted(berth)) && status.spares.is_empty();
     let has_sleeper = status.berths.iter().any(is_asleep);
     let others_serve = status.berths.iter().all(|berth| berth.serving == Some(true) || is_asleep(berth));
     status.health == Health::Healthy || (has_sleeper && others_serve && status.voters_serving > 0)

@@ -8,7 +8,7 @@ use berth_core::model::{BackupPoint, DataSource, Token};
 use berth_core::record::{Goal, Recovery};
 
 use super::scene::Scene;
-use super::{RestoreArgs, file_and_follow, follow_running, import, outcome, propose};
+use super::{RestoreArgs, file_and_follow, follow_running, import, outcome, propose, revisions};
 use crate::backups::{Store, record_epoch};
 use crate::cli::output::say;
 use crate::cli::target::Target;
@@ -22,12 +22,14 @@ pub async fn restore(target: &Target, args: &RestoreArgs) -> Result<()> {
 }
 
 async fn from_backups(target: &Target, store: &Store, args: &RestoreArgs) -> Result<()> {
-    let point = args.point.resolve(target).await?.point;
-    let goal = Goal::Backup(BackupPoint { epoch: record_epoch(&point.epoch), revision: point.revision });
+    let chain = args.point.resolve(target).await?;
+    let (as_of, point) = (args.point.as_of(&chain), chain.point);
+    let goal = Goal::Backup(BackupPoint { epoch: record_epoch(&point.epoch), revision: point.revision, as_of });
     let scene = Scene::take(target, store).await?;
     if let Some(running @ (_, recovery)) = scene.record.recovery() {
         // The newest point has moved on since the first time.
-        let is_same = recovery.goal == goal || (matches!(recovery.goal, Goal::Backup(_)) && !args.point.is_given());
+        let is_same =
+            matches!(&recovery.goal, Goal::Backup(it) if it.revision == point.revision || !args.point.is_given());
         return follow_running(target, &args.common, running, is_same).await;
     }
     if is_unreported(&scene, &goal) {
@@ -37,7 +39,7 @@ async fn from_backups(target: &Target, store: &Store, args: &RestoreArgs) -> Res
     let running = scene.reports.iter().filter_map(|report| Some(report.member.as_ref()?.revision));
     lines.push(match running.fold(scene.backups.highest_revision, i64::max) - point.revision {
         _ if point.epoch.number != scene.record.epoch.number => "All that was written since is LOST.".to_owned(),
-        later => format!("All that was written since is LOST: {} revisions so far.", later.max(0)),
+        later => format!("All that was written since is LOST: {} so far.", revisions(later.max(0))),
     });
     let recovery = prepare(&scene, args, goal, &mut lines)?;
     match propose(target, &scene, &args.common, recovery, lines).await? {
@@ -98,7 +100,7 @@ async fn report_again(target: &Target, scene: &Scene, args: &RestoreArgs, goal: 
         say("Once this command has followed it to its end, it can restore that point anew.");
         return Ok(());
     }
-    outcome::conclude(target, &epoch.token, goal).await
+    outcome::conclude(target, &epoch.token, goal, &args.common.give_up).await
 }
 
 fn prepare(scene: &Scene, args: &RestoreArgs, goal: Goal, lines: &mut Vec<String>) -> Result<Recovery> {

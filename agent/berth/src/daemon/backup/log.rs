@@ -17,13 +17,15 @@ use tracing::{info, warn};
 
 use super::ledger::{Base, Part};
 use super::tenure::{Tenure, Tries};
-use crate::backups::{Origin, StoreError};
+use crate::backups::{Origin, StoreError, is_locked};
 use crate::etcd::{self, Revision, WatchEnd};
 
 /// Uncompressed.
 const SEGMENT_BYTES_MAX: u64 = 4 << 20;
 /// With this much waiting for S3, the watch is left unread. etcd keeps the revisions until it compacts them.
 const WAITING_BYTES_MAX: usize = 16 << 20;
+/// For each thousand revisions that a watch catches up with, etcd reads all the rest, and holds its writes up.
+const BACKLOG_MAX: i64 = 100_000;
 const LOOKUPS_AT_ONCE: usize = 16;
 const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 const LONGEST_PAUSE_TO_BEGIN: Duration = Duration::from_secs(10);
@@ -73,7 +75,7 @@ impl Log {
                 WatchEnd::Failed(fault) => Err(fault),
             };
             if let Some(current) = tries.judge(current).await {
-                warn!("etcd has compacted revision {} before it was backed up", position + 1);
+                warn!("the log has a gap after revision {position}: the next is compacted, or too far behind");
                 self.pending().seal();
                 position = tenure.note(|ledger| ledger.skip(position, current));
             }
@@ -116,6 +118,10 @@ impl Log {
                 }
                 Ok(manifest) => break Some(Base::of(&manifest)),
                 Err(StoreError::Damaged(damage)) => catalog.exclude(&damage.name),
+                Err(StoreError::Fault(fault)) if is_locked(&fault) => {
+                    warn!("a new chain begins, since the last cannot be read: {fault}");
+                    break None;
+                }
                 Err(error) => return Err(error.into()),
             }
         };
@@ -131,6 +137,9 @@ impl Log {
     }
 
     async fn follow(&self, position: &mut i64, tries: &mut Tries<'_>) -> WatchEnd {
+        if let Err(end) = self.check_backlog(*position).await {
+            return end;
+        }
         let watch = match self.tenure.feed.watch(*position) {
             Ok(watch) => watch,
             Err(fault) => return WatchEnd::Failed(fault),
@@ -150,11 +159,22 @@ impl Log {
             *position = entry.revision.number;
             if is_full {
                 self.is_full.notify_one();
+                let mut has_waited = false;
                 while self.pending().sealed.iter().map(|(_, bytes)| bytes.len()).sum::<usize>() > WAITING_BYTES_MAX {
                     self.has_room.notified().await;
+                    has_waited = true;
+                }
+                if has_waited && let Err(end) = self.check_backlog(*position).await {
+                    return end;
                 }
             }
         }
+    }
+
+    /// Revisions that would cost too much to read are as good as compacted.
+    async fn check_backlog(&self, position: i64) -> Result<(), WatchEnd> {
+        let current = self.tenure.feed.progress().await.map_err(WatchEnd::Failed)?.revision;
+        if current - position > BACKLOG_MAX { Err(WatchEnd::Compacted) } else { Ok(()) }
     }
 
     /// A lease's TTL can be learned only while it lives.

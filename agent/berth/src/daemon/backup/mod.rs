@@ -1,4 +1,4 @@
-//! Writes the backups, beside the main loop, while this agent's member leads.
+//! Writes the backups, beside the main loop, while this agent's member leads or the leader's agent fails to.
 //!
 //! Nothing is handed over. Each leader's agent goes on from what the bucket has, and an overlap with the last one's
 //! work is harmless, because a revision of an epoch has one content wherever it is read.
@@ -7,6 +7,7 @@ mod copy;
 mod ledger;
 mod log;
 mod snapshots;
+mod stand_in;
 mod tenure;
 mod upkeep;
 
@@ -70,10 +71,16 @@ impl Backups {
     }
 
     async fn run(self, mut wires: Wires) {
-        while let Some(serving) = wires.next_tenure().await {
+        while let Some(serving) = wires.next_role().await {
             if !self.config.backup.enabled {
-                self.decline(&mut wires).await;
+                self.decline(&mut wires, &serving).await;
                 continue;
+            }
+            if !serving.leads {
+                tokio::select! {
+                    () = wires.end_of(&serving) => continue,
+                    () = self.until_needed(&serving) => info!("the leader's agent does not keep the backups up"),
+                }
             }
             let tenure = Arc::new(Tenure::new(self.clone(), wires.clone(), serving));
             let log = Arc::new(Log::new(tenure.clone()));
@@ -86,6 +93,7 @@ impl Backups {
             tasks.spawn(copy::run(tenure.clone()));
             let has_failed = tokio::select! {
                 () = wires.end_of(&tenure.serving) => false,
+                () = self.until_relieved(&tenure.serving), if !tenure.serving.leads => false,
                 _ = tasks.join_next() => true,
             };
             tasks.shutdown().await;
@@ -106,9 +114,9 @@ impl Backups {
     }
 
     /// So that nobody waits for a snapshot that will never come.
-    async fn decline(&self, wires: &mut Wires) {
+    async fn decline(&self, wires: &mut Wires, serving: &Serving) {
         let ask = wires.situation.borrow().record.as_ref().and_then(|it| it.open_ask(Errand::Snapshot).cloned());
-        if let Some(ask) = ask {
+        if let Some(ask) = ask.filter(|_| serving.leads) {
             let why = "backups are off; set backup.enabled = true in the agents' config".to_owned();
             let _ = self.bucket.answer_ask(Errand::Snapshot, &ask.id, Answer::Failed { why }).await;
         }
@@ -118,11 +126,11 @@ impl Backups {
 
 impl Wires {
     /// `None` when the agent ends. Without the record, the folder might by now be another cluster's.
-    async fn next_tenure(&mut self) -> Option<Serving> {
+    async fn next_role(&mut self) -> Option<Serving> {
         loop {
             self.stopping_etcd.wait_for(|stopping| !stopping).await.ok()?;
-            let leads = |it: &Situation| it.record.is_some() && it.serving.as_ref().is_some_and(|member| member.leads);
-            let serving = self.situation.wait_for(leads).await.ok()?.serving.clone();
+            let serves = |it: &Situation| it.record.is_some() && it.serving.is_some();
+            let serving = self.situation.wait_for(serves).await.ok()?.serving.clone();
             if !*self.stopping_etcd.borrow() {
                 return serving;
             }
@@ -132,7 +140,7 @@ impl Wires {
     async fn end_of(&mut self, began: &Serving) {
         let is_over = |Situation { serving, record, .. }: &Situation| {
             record.as_ref().is_none_or(|record| (&record.identity, &record.epoch) != (&began.identity, &began.epoch))
-                || serving.as_ref().is_some_and(|now| !now.leads || now.member != began.member)
+                || serving.as_ref().is_some_and(|now| (now.leads, now.member) != (began.leads, began.member))
         };
         let situation = async {
             while self.situation.wait_for(|it| is_over(it) || it.serving.is_none()).await.is_ok_and(|it| !is_over(&it))

@@ -24,6 +24,19 @@ const AUTH_EVERY: u32 = 5;
 const LOG_BYTES_FREE: u64 = 256 << 20;
 const LOG_PER_SNAPSHOT: u64 = 2;
 
+// While its snapshot is open etcd reuses no freed page, so the database grows with every write.
+const STALL_MAX: Duration = Duration::from_secs(30);
+const GROWTH_INTERVAL: Duration = Duration::from_secs(2);
+/// etcd grows its file in steps of this size.
+const GROWTH_FREE: u64 = 16 << 20;
+/// After a long try that failed, etcd is left alone for so many times as long.
+const REST_PER_TRY: u32 = 3;
+
+/// Half the way to the quota.
+fn size_limit(db_bytes: u64, quota: u64) -> u64 {
+    db_bytes + (quota.saturating_sub(db_bytes) / 2).max(GROWTH_FREE)
+}
+
 struct Taker<'a> {
     tenure: &'a Tenure,
     /// As last read.
@@ -55,14 +68,16 @@ pub async fn run(tenure: Arc<Tenure>) {
             continue;
         };
         tenure.note(|ledger| ledger.taking_snapshot = true);
+        let began = Instant::now();
         let result = taker.take(reason).await;
+        let rest = if began.elapsed() < STALL_MAX { Duration::ZERO } else { began.elapsed() * REST_PER_TRY };
         tenure.note(|ledger| ledger.taking_snapshot = false);
         if let Some(id) = &ask {
             taker.answer(id, &result).await;
         }
         match result {
             Ok(_) => tries.succeeded(),
-            Err(fault) => drop(timeout(tries.failed(&fault), taker.another_ask(ask)).await),
+            Err(fault) => drop(timeout(tries.failed(&fault).max(rest), taker.another_ask(ask)).await),
         }
     }
 }
@@ -113,13 +128,20 @@ impl Taker<'_> {
         let mut stream = feed.snapshot().await?;
         let mut piece = stream.next().await?;
         let progress = feed.progress().await?;
-        let mut upload =
-            backups.store.start_snapshot(SnapshotName::new(epoch.clone(), lower, progress.revision, time))?;
-        while let Some(bytes) = piece {
-            upload.write(&bytes).await?;
-            // etcd is always ready with more, and compressing it must leave the thread to others now and then.
-            yield_now().await;
-            piece = stream.next().await?;
+        let name = SnapshotName::new(epoch.clone(), lower, progress.revision, time);
+        let mut upload = backups.store.start_snapshot(name, STALL_MAX)?;
+        let send = async {
+            while let Some(bytes) = piece {
+                upload.write(&bytes).await?;
+                // etcd is always ready with more, and compressing it must leave the thread to others now and then.
+                yield_now().await;
+                piece = stream.next().await?;
+            }
+            Ok::<_, Fault>(())
+        };
+        tokio::select! {
+            sent = send => sent?,
+            fault = self.outgrows(size_limit(progress.db_bytes, backups.config.etcd.quota)) => return Err(fault),
         }
         let origin = Origin {
             cluster: backups.config.cluster.clone(),
@@ -137,6 +159,13 @@ impl Taker<'_> {
         let (size, took) = (format_size(manifest.digest.stored_size), format_duration(began.elapsed()));
         info!("saved a full snapshot of revision {lower} ({reason}): {size} in {took}");
         Ok(lower)
+    }
+
+    async fn outgrows(&self, limit: u64) -> Fault {
+        while !self.tenure.feed.progress().await.is_ok_and(|progress| progress.db_bytes > limit) {
+            sleep(GROWTH_INTERVAL).await;
+        }
+        Fault::new(FaultKind::Undecided, "the snapshot", "the database neared its quota meanwhile; raise etcd.quota")
     }
 
     /// A failure that may pass leaves the ask open.

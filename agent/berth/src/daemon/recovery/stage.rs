@@ -83,8 +83,9 @@ impl Job<'_> {
     }
 
     async fn fold_backup(&self, point: &BackupPoint, first: i64) -> Result<Source> {
-        let (wanted, file) =
-            (Wanted::Point(backup_epoch(&point.epoch), point.revision), self.workshop.directory.join("folded"));
+        let wanted =
+            Wanted::PointAsOf(backup_epoch(&point.epoch), point.revision, point.as_of.unwrap_or(jiff::Timestamp::MAX));
+        let file = self.workshop.directory.join("folded");
         let recipe =
             Recipe { history: History::Bump(first), drop_alarms: true, in_background: false, spare_bytes: SPARE_BYTES };
         match self.store.materialize(&wanted, &file, recipe, drop).await {

@@ -76,6 +76,25 @@ async fn a_copy_that_a_recovered_cluster_has_taken_is_left_alone() {
         let name = SnapshotName::new(third.clone(), 2000 + second, 2000 + second, at(second));
         rig.store.save_file(&rig.file(&sample(0)), name, origin()).await.unwrap();
     }
-    follow_upkeep(&rig, &Mirror::new(rig.store.clone(), copy, third)).await;
-    assert_eq!(rig.names_in(SPARE).iter().filter(|name| name.starts_with("000002-theirs")).count(), 2);
+    Mirror::new(rig.store.clone(), copy, third).catch_up().await.unwrap_err();
+    assert_eq!(rig.names_in(SPARE), before);
+}
+
+#[tokio::test]
+async fn backups_under_an_earlier_key_hold_up_neither_the_copy_nor_merging_nor_pruning() {
+    let (mut rig, copy, mirror) = with_copy().await;
+    rig.store = Store::new(bucket(NAME).await.encrypting(Some("arn:aws:kms:us-east-1:123456789012:key/earlier")));
+    rig.chain(2).await;
+    rig.store = Store::new(bucket(NAME).await);
+    rig.snapshot(20).await;
+    rig.log(21..=400).await;
+    rig.log(401..=410).await;
+    let policy = serde_json::json!({ "Version": "2012-10-17",
+        "Statement": [{ "Sid": "NoKey", "Effect": "Allow", "Action": "s3:*", "Resource": "*" }] });
+    rig.fake.cloud().put_role("keyless", berth_cloud::Policy::parse(&policy).unwrap().into()).unwrap();
+    rig.fake.act_as(berth_cloud::Caller::Role("keyless".into()));
+
+    mirror.catch_up().await.unwrap();
+    assert_eq!(rig.reaches(&copy, Wanted::Newest).await, 410);
+    assert_eq!((rig.tidy(&BRIEF).await.unwrap(), rig.names_in(NAME).len()), (Vec::new(), 3));
 }

@@ -144,4 +144,36 @@ async fn a_snapshot_of_an_unknown_storage_format_passes_as_it_is_and_its_log_doe
     let refusal = rig.make(&rig.store, Wanted::Newest).await.unwrap_err().to_string();
     assert!(refusal.contains("version 9.9") && refusal.contains(&format!("revision {} ", rig.zero)), "{refusal}");
     assert_eq!(rig.make(&rig.store, Wanted::Furthest).await.unwrap().revision(), rig.zero);
+
+    // Taken under writes, so that the older snapshot and the log look like the better way to its revision.
+    rig.log(3..=9).await;
+    let (later, origin) = (rig.zero + 5, Origin { etcd: EtcdVersion::new(9, 9, 0), ..origin() });
+    rig.store.save_file(&rig.file(&plain), SnapshotName::new(epoch(), later, later + 2, at(5)), origin).await.unwrap();
+    for wanted in [Wanted::Furthest, Wanted::Revision(later), Wanted::PointAsOf(epoch(), later, at(9))] {
+        let made = rig.make(&rig.store, wanted).await.unwrap();
+        assert_eq!((made.chain.snapshot.name.lower, made.folded), (later, None));
+    }
+    let refusal = rig.make(&rig.store, Wanted::Revision(later + 1)).await.unwrap_err().to_string();
+    assert!(refusal.contains(&format!("revision {later} ")), "{refusal}");
+    let catalog = rig.store.catalog().await.unwrap();
+    assert_eq!(rig.store.newest(&catalog).await.unwrap().unwrap().point.revision, later);
+    assert_eq!(rig.store.resolve(&catalog, &Wanted::Newest).await.unwrap().point.revision, later);
+}
+
+#[tokio::test]
+async fn a_point_has_its_own_time_and_the_snapshot_of_that_time() {
+    let rig = Rig::new().await;
+    let (earlier, _) = rig.chain(1).await;
+    let catalog = rig.store.catalog().await.unwrap();
+    for wanted in [Wanted::Revision(rig.zero + 4), Wanted::Time(at(4) + std::time::Duration::from_millis(900))] {
+        assert_eq!(rig.store.resolve(&catalog, &wanted).await.unwrap().point.time, at(4));
+    }
+
+    // As after a change to users and roles.
+    let again = SnapshotName::new(epoch(), rig.zero, rig.zero, at(1));
+    rig.store.save_file(&rig.file(&sample(0)), again.clone(), origin()).await.unwrap();
+    for (time, base) in [(at(0), earlier), (Timestamp::MAX, again)] {
+        let made = rig.make(&rig.store, Wanted::PointAsOf(epoch(), rig.zero, time)).await.unwrap();
+        assert_eq!(made.chain.snapshot.name, base);
+    }
 }

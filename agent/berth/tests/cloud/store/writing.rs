@@ -23,7 +23,7 @@ async fn a_large_snapshot_goes_in_parts_and_survives_a_lost_one() {
 async fn a_stream_that_is_cut_or_an_upload_that_fails_leaves_no_snapshot() {
     let (rig, plain) = (Rig::new().await, sample(LARGE));
     let send = async |bytes: &[u8]| {
-        let mut upload = rig.store.start_snapshot(rig.name(0)).unwrap();
+        let mut upload = rig.store.start_snapshot(rig.name(0), Duration::MAX).unwrap();
         for piece in bytes.chunks(32 << 10) {
             upload.write(piece).await?;
         }
@@ -47,6 +47,16 @@ async fn a_stream_that_is_cut_or_an_upload_that_fails_leaves_no_snapshot() {
     assert!(send(&plain).await.is_err());
     assert_eq!(rig.names_in(NAME), [rig.name(0).to_string()]);
     assert_eq!(rig.store.catalog().await.unwrap().furthest(), None);
+}
+
+#[tokio::test]
+async fn etcds_stream_is_not_kept_waiting_for_a_slow_bucket() {
+    let rig = Rig::new().await;
+    // The retries alone take longer than the patience.
+    rig.fake.fail(Service::S3, "CreateMultipartUpload", Failure::Down, 2);
+    let mut upload = rig.store.start_snapshot(rig.name(0), Duration::from_millis(100)).unwrap();
+    let error = upload.write(&sample(LARGE)).await.unwrap_err();
+    assert!(error.fault().is_some() && error.to_string().contains("too slow"), "{error}");
 }
 
 #[tokio::test]

@@ -13,7 +13,9 @@ use crate::step::{BucketStep, CloudStep, HostStep};
 pub fn keep_record_copy(pass: &mut Pass<'_>) -> Flow {
     let (claim, disk) = facts::mounted(pass).quietly()?;
     let record = facts::record(pass, pass.config.healing.report_interval).quietly()?.record;
-    let is_kept = disk.record.as_ref().is_some_and(|copy| (copy.serial, &copy.epoch) == (record.serial, &record.epoch));
+    // One that was made in place of a lost one knows less than the copy.
+    let is_as_good = |copy: &Record| copy.serial == record.serial || (copy.knows_members() && !record.knows_members());
+    let is_kept = disk.record.as_ref().is_some_and(|copy| copy.epoch == record.epoch && is_as_good(copy));
     let Some(stamp) = facts::last_stamp(pass).filter(|_| !is_kept && !pass.memory.shutting_down) else { return idle() };
     // A volume that was mounted while S3 was down may turn out to be one that must be left untouched.
     facts::judge(pass, claim, stamp, Some(record)).quietly()?;
@@ -22,7 +24,8 @@ pub fn keep_record_copy(pass: &mut Pass<'_>) -> Flow {
 
 /// A member with quorum is the proof of what its berth is, and of the cluster's being alive.
 pub fn mend_record(pass: &mut Pass<'_>) -> Flow {
-    let (claim, quorum) = facts::serving(pass)?;
+    // A member whose address has changed serves only after a restart, and that takes the record.
+    let quorum = facts::voting(pass)?;
     if let BucketRecord::Absent { .. } = pass.look::<BucketRecord>(pass.config.healing.report_interval).quietly()? {
         let (_, disk) = facts::mounted(pass)?;
         let Some(stamp) = facts::last_stamp(pass) else { return idle() };
@@ -47,6 +50,7 @@ pub fn mend_record(pass: &mut Pass<'_>) -> Flow {
         record.wiring.get_or_insert(Wiring::of(pass.config));
         return act(BucketStep::CreateRecord { record: Arc::new(record) });
     }
+    let (claim, quorum) = facts::serving(pass)?;
     let record = facts::record(pass, pass.config.healing.report_interval)?;
     let is_right = record.berths.get(&claim.berth).is_some_and(|entry| {
         entry.volume.as_ref() == Some(&claim.volume)

@@ -185,7 +185,11 @@ fn make_known(pass: &mut Pass<'_>, claim: &Claim, record: Current<'_>) -> Flow {
         record.recovery().is_some() && usage != Some(Usage::Formatting)
     } else if matches!(usage, Some(Usage::Used | Usage::Superseded)) {
         member::issue_from_bucket(pass, claim)?;
-        facts::quorum(pass, WATCHFUL).optional()?.is_some_and(|quorum| quorum.member_at(berth, &record).is_none())
+        let Some(quorum) = facts::quorum(pass, WATCHFUL).optional()? else { return Ok(()) };
+        match quorum.member_at(berth, &record) {
+            Some(member) => !facts::may_be_alive(pass, member)? && facts::reported_voter(pass, berth)?.is_none(),
+            None => true,
+        }
     } else {
         false
     };

@@ -37,6 +37,10 @@ pub fn join(pass: &mut Pass<'_>, home: Home<'_>, record: Current<'_>) -> Flow {
         return act(HostStep::SetDataAside);
     }
 
+    // Until it has started, a learner is known as its berth's only by the address that the record has.
+    if record.berths.get(&berth).is_some_and(|entry| entry.member.is_none() && entry.host != *claim.address.host()) {
+        return record.change(seat(pass, claim, None));
+    }
     let peer_url = claim.address.host().peer_url(pass.config);
     let is_unstarted = |member: &&Member| member.learner && member.name.is_empty() && member.peer_url == peer_url;
     if let Some(learner) = quorum.members.iter().find(is_unstarted) {

@@ -39,9 +39,15 @@ fn resume(pass: &mut Pass<'_>, home: Home<'_>, member: MemberId, exit: Option<&E
     if exit.is_some_and(|exit| matches!(exit.death, EtcdDeath::Unknown | EtcdDeath::PortInUse | EtcdDeath::IoError)) {
         pass.memory.dying_since.get_or_insert(pass.now.steady);
     }
-    let seems_removed = exit.is_some_and(|exit| exit.death == EtcdDeath::Removed)
-        || seems_unlisted(pass, member)
-        || facts::last_record(pass).is_some_and(|record| !record.wants(home.claim.berth));
+    // It would only end again. Waiting for quorum, its holder says what the volume has.
+    if exit.is_some_and(|exit| exit.death == EtcdDeath::Removed) {
+        let pace = pass.eagerly(SOON, WATCHFUL);
+        if facts::quorum(pass, pace)?.member(member).is_none() {
+            return repair::disown(pass, home);
+        }
+    }
+    let seems_removed =
+        seems_unlisted(pass, member) || facts::last_record(pass).is_some_and(|record| !record.wants(home.claim.berth));
     if seems_removed
         && let Some(quorum) = facts::quorum(pass, SOON).optional()?
         && quorum.member(member).is_none()

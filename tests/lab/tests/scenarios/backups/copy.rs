@@ -59,4 +59,14 @@ fn backups_are_encrypted_and_copied_to_a_bucket_that_may_fail() {
     let names = lab.objects("spare", "copies/lab/backups/").into_keys();
     let copied = Catalog::new(names.map(|key| (key.replace("copies/lab/backups/", ""), 1)));
     assert!(copied.to_revision(saved - 10).is_ok() && lab.catalog().to_revision(saved - 10).is_err());
+
+    // Without the key, the next agent cannot read what this one wrote.
+    let known = snapshots(&lab);
+    lab.expect_denial("kms:");
+    lab.update_stack(&[("BackupKmsKeyArn", "")]);
+    assert_eq!(lab.wait_for_stack().status, "UPDATE_COMPLETE");
+    lab.wait_for_log("etcd-0", "a new chain begins");
+    wait_for_snapshot(&lab, &known);
+    lab.etcdctl(&["put", "/a", "1"]).ok();
+    wait_saved(&lab);
 }

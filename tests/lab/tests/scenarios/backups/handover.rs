@@ -50,6 +50,17 @@ fn leaders_change_during_uploads_and_leave_no_gap() {
         segments.windows(2).any(|pair| pair[1].first <= pair[0].last)
     });
 
+    // The leader's agent stops, and its member leads on.
+    let stopped = Timestamp::now();
+    lab.on(third.instance(), "systemctl stop berth").ok();
+    writer.wait_for_more(20);
+    wait_saved(&lab);
+    let stand_in = [&first, &second].into_iter().min_by_key(|berth| &berth.name).unwrap();
+    lab.wait_status("the stand-in", |status| status.json["backup"]["writer"] == *stand_in.name);
+    let started = logged_after(&lab, stand_in.instance(), stopped, "does not keep the backups up").time;
+    lab.on(third.instance(), "systemctl start berth").ok();
+    logged_after(&lab, stand_in.instance(), started, "no longer writes the backups");
+
     // With no chance to hand anything in.
     lab.fault(FaultKind::PowerOff, &[&third.name]);
     writer.wait_for_more(50);

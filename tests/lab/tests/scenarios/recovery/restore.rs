@@ -22,7 +22,9 @@ fn is_compacted(lab: &Lab, berth: &BerthStatus, revision: i64) -> bool {
 
 /// The flags of the line that a restore prints for undoing it.
 fn undoing(said: &str) -> [&str; 2] {
-    let (_, rest) = said.rsplit_once("To undo this: berth restore --to-revision ").unwrap_or_else(|| panic!("nothing undoes it:\n{said}"));
+    let (_, rest) = said
+        .rsplit_once("To undo this: berth restore --to-revision ")
+        .unwrap_or_else(|| panic!("nothing undoes it:\n{said}"));
     ["--to-revision", rest.split(|it: char| !it.is_ascii_digit()).next().unwrap()]
 }
 

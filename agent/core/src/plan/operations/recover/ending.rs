@@ -26,9 +26,12 @@ pub fn await_end(pass: &mut Pass<'_>, attempt: Attempt<'_>) -> Flow {
     let mut foremost = Ok(());
     // EC2's answers go back in time, and so do those that a claimant gets.
     for remnant in prospects.remnants.iter().filter(|it| it.may_vote && !it.is_sealed_for(request)) {
-        let patience = if matches!(remnant.fate, Fate::Gone) { SETTLED } else { SETTLED * 3 };
-        if !pass.steady(Timer::VolumeGone, remnant.volume, patience) {
-            foremost = unsealed(remnant, "confirming with EC2 that it is out");
+        let is_gone = matches!(remnant.fate, Fate::Gone);
+        if !pass.steady(Timer::VolumeGone, remnant.volume, if is_gone { SETTLED } else { SETTLED * 3 }) {
+            foremost = match is_gone {
+                true => wait(Blocker::VolumeMissing { berth: remnant.berth, volume: remnant.volume.clone() }),
+                false => unsealed(remnant, "confirming with EC2 that it is out"),
+            };
         }
     }
     foremost
@@ -42,12 +45,15 @@ fn unsealed(remnant: &Remnant<'_>, next: &str) -> Flow {
 fn put_out(pass: &mut Pass<'_>, attempt: Attempt<'_>, remnant: &Remnant<'_>) -> Flow {
     let patience = pass.config.healing.fence_after;
     let is_restore = !matches!(attempt.recovery.goal, Goal::Best { .. });
-    let waits = || unsealed(remnant, "if its holder stays away, cancel the request and run it again with --give-up");
+    // A holder that reports gets the time to seal, even if it has been given up.
+    let is_overdue = pass.steady(Timer::MemberSilent, remnant.volume, patience);
+    let waits = || match is_overdue && !remnant.is_given_up {
+        true => unsealed(remnant, "if its holder stays away, cancel the request and run it again with --give-up"),
+        false => unsealed(remnant, "its holder has yet to seal it"),
+    };
     if !attempt.is_founder() || !(is_restore || remnant.is_given_up) || remnant.holder == Some(&pass.me.instance) {
         return waits();
     }
-    // A holder that reports gets the time to seal, even if it has been given up.
-    let is_overdue = pass.steady(Timer::MemberSilent, remnant.volume, patience);
     let is_silent = match remnant.holder {
         Some(holder) => facts::report_is_silent(pass, holder, patience)?,
         None => true,
