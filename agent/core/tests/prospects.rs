@@ -66,6 +66,7 @@ impl Scene {
             usage: Some(Usage::Used),
             from_snapshot: false,
             shared: false,
+            capacity: Default::default(),
         });
         let survey = Survey::Data(DataSurvey {
             cluster_id: ClusterId(1),

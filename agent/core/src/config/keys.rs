@@ -83,6 +83,7 @@ pub(super) const KEYS: &[Key] = keys! { |c, v|
     "disk.probe_interval" => c.disk.probe_interval, v.duration(TIMER);
     "disk.probe_deadline" => c.disk.probe_deadline, v.duration(TIMER);
     "disk.attach_deadline" => c.disk.attach_deadline, v.duration(TIMER);
+    "disk.max_size" => c.disk.max_size, v.optional(|v| v.size(GIB..=64 * TIB));
 
     "etcd.version" => c.etcd.version, v.optional(etcd_version);
     "etcd.sha256" => c.etcd.sha256, v.optional_text(str::parse);
@@ -151,6 +152,16 @@ pub(super) const KEYS: &[Key] = keys! { |c, v|
     "backup.proof_memory" => c.backup.proof_memory, v.size(16 * MIB..=TIB);
 
     "recovery.automatic" => c.recovery.automatic, v.switch();
+
+    "upgrade.soak" => c.upgrade.soak, v.duration(GRACE);
+
+    "maintenance.window" => c.maintenance.window, v.optional_text(str::parse);
+    "maintenance.hold_scale_in" => c.maintenance.hold_scale_in, v.switch();
+    "maintenance.trial" => c.maintenance.trial, v.duration(GRACE);
+    "maintenance.restart_timeout" => c.maintenance.restart_timeout, v.duration(TIMER);
+    "maintenance.defrag_percent" => c.maintenance.defrag_percent, v.optional(|v| v.number(1..=99));
+    "maintenance.defrag_min_gain" => c.maintenance.defrag_min_gain, v.size(MIB..=TIB);
+    "maintenance.defrag_pause" => c.maintenance.defrag_pause, v.duration(GRACE);
 };
 
 /// The tables' names, each once.
@@ -250,6 +261,7 @@ mod tests {
         let digest = format!("'{}'", "a".repeat(64));
         let (region, kms) = ("'eu-west-1'", "'arn:aws:kms:eu-west-1:123456789012:key/1'");
         let more = ["'my-bucket'", &digest, "'https://a'", "['--a']", "['a']", "{ a = 'b' }", "true", region, kms];
+        let more = [&more[..], &["'1:00-2:00 UTC'", "50"]].concat();
         let before = Config { volume: Some(VolumeConfig::default()), ..Config::new("a".parse().unwrap(), "") };
         let shown_before = format!("{before:?}");
         for key in KEYS {

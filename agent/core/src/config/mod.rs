@@ -10,6 +10,7 @@ mod types;
 mod units;
 mod value;
 mod volume_type;
+mod window;
 
 pub use cluster_name::{BadClusterName, ClusterName};
 pub use names::{parse_bucket, parse_prefix};
@@ -17,6 +18,8 @@ pub use problem::{ConfigErrors, Problem, printable};
 pub use reader::{FILE_BYTES_MAX, read};
 pub use types::{
     AddressConfig, AddressKind, BackupConfig, Config, DiskConfig, EtcdConfig, Filesystem, HealingConfig,
-    LifecycleConfig, ManagedRecords, RecoveryConfig, Secret, SignalConfig, TlsConfig, VolumeConfig,
+    LifecycleConfig, MaintenanceConfig, ManagedRecords, RecoveryConfig, Secret, SignalConfig, TlsConfig, UpgradeConfig,
+    VolumeConfig,
 };
 pub use units::{BadDuration, BadSize, format_duration, format_size, parse_duration, parse_size};
+pub use window::Window;

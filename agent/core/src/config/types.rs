@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::ClusterName;
+use super::{ClusterName, Window};
 use crate::etcd::EtcdVersion;
 use crate::software::Digest;
 
@@ -32,6 +32,8 @@ pub struct Config {
     pub healing: HealingConfig,
     pub backup: BackupConfig,
     pub recovery: RecoveryConfig,
+    pub upgrade: UpgradeConfig,
+    pub maintenance: MaintenanceConfig,
 }
 
 impl Config {
@@ -51,6 +53,8 @@ impl Config {
             healing: HealingConfig::default(),
             backup: BackupConfig::default(),
             recovery: RecoveryConfig::default(),
+            upgrade: UpgradeConfig::default(),
+            maintenance: MaintenanceConfig::default(),
         }
     }
 }
@@ -192,6 +196,8 @@ pub struct DiskConfig {
     pub probe_interval: Duration,
     pub probe_deadline: Duration,
     pub attach_deadline: Duration,
+    /// In bytes.
+    pub max_size: Option<u64>,
 }
 
 impl Default for DiskConfig {
@@ -201,6 +207,7 @@ impl Default for DiskConfig {
             probe_interval: Duration::from_secs(5),
             probe_deadline: Duration::from_secs(30),
             attach_deadline: Duration::from_secs(90),
+            max_size: None,
         }
     }
 }
@@ -423,4 +430,42 @@ impl Default for BackupConfig {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct RecoveryConfig {
     pub automatic: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct UpgradeConfig {
+    pub soak: Duration,
+}
+
+impl Default for UpgradeConfig {
+    fn default() -> Self {
+        Self { soak: Duration::from_hours(1) }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct MaintenanceConfig {
+    pub window: Option<Window>,
+    pub hold_scale_in: bool,
+    pub trial: Duration,
+    pub restart_timeout: Duration,
+    /// Of the database's file.
+    pub defrag_percent: Option<u64>,
+    /// In bytes.
+    pub defrag_min_gain: u64,
+    pub defrag_pause: Duration,
+}
+
+impl Default for MaintenanceConfig {
+    fn default() -> Self {
+        Self {
+            window: None,
+            hold_scale_in: false,
+            trial: Duration::from_secs(10),
+            restart_timeout: Duration::from_mins(2),
+            defrag_percent: None,
+            defrag_min_gain: 100 << 20,
+            defrag_pause: Duration::from_secs(10),
+        }
+    }
 }

@@ -12,6 +12,8 @@ mod staged;
 mod stamp;
 mod stored;
 mod time;
+mod upkeep;
+mod usage;
 
 pub use address::{Address, Host, Link};
 pub use backups::{BackupReport, CopyReport, ProofReport, SnapshotReport, WriterReport};
@@ -21,10 +23,12 @@ pub use ids::{
     AllocationId, AssociationId, AttachmentId, ClusterId, DeviceName, Etag, GroupName, Identity, InstanceId,
     InterfaceId, MemberId, SubnetId, Token, VolumeId, Zone,
 };
-pub use notes::{Claim, ClaimPhase, NoteChange, Notes, SignalForm, Verdict};
+pub use notes::{Claim, ClaimPhase, NoteChange, Notes, SettingsTrial, SignalForm, Verdict};
 pub use reach::{BackupPoint, DataSurvey, LogEnd, Reach, Survey, VolumeReport};
 pub use report::{MemberReport, PeerReport, Reason, Report, Role};
 pub use staged::{DataSource, Staged, Staging};
-pub use stamp::{Epoch, Seal, Stamp};
+pub use stamp::{Epoch, Seal, Stamp, Trial};
 pub use stored::{BadDocument, Stored, Unknown};
 pub use time::{Moment, Now};
+pub use upkeep::UpkeepReport;
+pub use usage::UsageReport;

@@ -6,6 +6,8 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use super::{Address, BerthName, DeviceName, InstanceId, Stored, VolumeId};
+use crate::etcd::Settings;
+use crate::software::Digest;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Notes {
@@ -17,6 +19,16 @@ pub struct Notes {
     pub signalled: BTreeMap<SignalForm, Verdict>,
     /// Counts stuck attachments. Each spoils its device name until the next reboot.
     pub spoiled_devices: u32,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub settings_trial: Option<SettingsTrial>,
+}
+
+/// The config has changed since etcd last served, and etcd has yet to serve with the change.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SettingsTrial {
+    pub back_to: Settings,
+    /// The settings that failed here and why, until the record knows.
+    pub failure: Option<(Digest, String)>,
 }
 
 /// Written before `AttachVolume` is called, and dropped only when the volume is surely not attached. So a lost reply
@@ -77,11 +89,19 @@ pub enum NoteChange {
     GiveUpAttaching,
     DropClaim,
     Signalled(SignalForm, Verdict),
+    SettingsTrial(Option<SettingsTrial>),
 }
 
 impl Notes {
     pub fn new(instance: InstanceId) -> Self {
-        Self { format: Self::FORMAT, instance, claim: None, signalled: BTreeMap::new(), spoiled_devices: 0 }
+        Self {
+            format: Self::FORMAT,
+            instance,
+            claim: None,
+            signalled: BTreeMap::new(),
+            spoiled_devices: 0,
+            settings_trial: None,
+        }
     }
 
     pub fn with(&self, change: &NoteChange) -> Self {
@@ -95,6 +115,7 @@ impl Notes {
                 }
             }
             NoteChange::DropClaim => next.claim = None,
+            NoteChange::SettingsTrial(trial) => next.settings_trial.clone_from(trial),
             NoteChange::Signalled(form, verdict) => {
                 next.signalled.insert(*form, *verdict);
             }

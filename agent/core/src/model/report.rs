@@ -3,7 +3,10 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{BackupReport, BerthName, ClusterId, InstanceId, MemberId, Stored, VolumeId, VolumeReport, Zone};
+use super::{
+    BackupReport, BerthName, ClusterId, InstanceId, MemberId, Stored, UpkeepReport, UsageReport, VolumeId,
+    VolumeReport, Zone,
+};
 use crate::etcd::EtcdVersion;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -47,6 +50,11 @@ pub struct Report {
     /// Absent from a release that takes no backups.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub backup: Option<BackupReport>,
+    /// Absent from a release that neither upgrades nor defragments.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub upkeep: Option<UpkeepReport>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub usage: Option<UsageReport>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -97,6 +105,11 @@ impl Report {
             && (&self.data, self.free_bytes.is_some()) == (&other.data, other.free_bytes.is_some())
             && (&self.waiting, &self.notices) == (&other.waiting, &other.notices)
             && self.backup.as_ref().map(BackupReport::state) == other.backup.as_ref().map(BackupReport::state)
+            && self.upkeep.as_ref().map(UpkeepReport::state) == other.upkeep.as_ref().map(UpkeepReport::state)
+    }
+
+    pub fn wanted_etcd(&self) -> Option<EtcdVersion> {
+        self.upkeep.as_ref()?.wanted_etcd
     }
 }
 

@@ -41,8 +41,12 @@ pub struct Staging {
     pub host: Host,
     pub etcd: EtcdVersion,
     pub from: DataSource,
-    /// The revision is bumped to this, and marked compacted.
-    pub first_revision: i64,
+    /// The one that opens the volume's own data, if that is not `etcd`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub source_etcd: Option<EtcdVersion>,
+    /// The revision is bumped to this, and marked compacted. Without it the history goes on unbroken, which is right
+    /// only for a source that has every write.
+    pub first_revision: Option<i64>,
 }
 
 /// Written beside the staged data once real etcd has opened that.

@@ -28,6 +28,8 @@ pub struct Stamp {
     pub etcd: Option<EtcdVersion>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub seal: Option<Seal>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub trial: Option<Trial>,
     #[serde(flatten)]
     pub unknown: Unknown,
 }
@@ -38,6 +40,20 @@ pub struct Seal {
     pub request: Token,
     /// Of the record that asked for it. Only a later one can lift it.
     pub serial: u64,
+}
+
+/// A change of the member's etcd that is not concluded. It lies with the data, so that any holder can take it back.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "state", rename_all = "lowercase")]
+pub enum Trial {
+    Running {
+        back_to: EtcdVersion,
+    },
+    /// The member has gone back, and the record has yet to learn of it.
+    Failed {
+        version: EtcdVersion,
+        why: String,
+    },
 }
 
 impl Stamp {

@@ -70,6 +70,16 @@ pub struct Volume {
     pub from_snapshot: bool,
     /// Multi-Attach or multi-zone: attaching it would lock nobody out.
     pub shared: bool,
+    pub capacity: Capacity,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Capacity {
+    pub size_gib: u64,
+    /// Absent for a type whose IOPS cannot be set.
+    pub iops: Option<u32>,
+    /// In MiB/s. Absent for any type but gp3.
+    pub throughput: Option<u32>,
 }
 
 impl Volume {

@@ -66,6 +66,11 @@ pub struct Mounted {
     /// The etcd binaries kept on the volume.
     pub binaries: Vec<EtcdVersion>,
     pub free_bytes: u64,
+    /// How much of the device the filesystem spans, by its superblock.
+    pub filesystem_bytes: u64,
+    pub device_bytes: u64,
+    /// The data directory has the file that a defragmentation writes. etcd deletes one that is left when it starts.
+    pub defragmenting: bool,
 }
 
 /// etcd's data directory. Only a WAL makes a member.

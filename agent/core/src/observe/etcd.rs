@@ -49,6 +49,12 @@ pub struct MemberStatus {
     pub applied_index: u64,
     pub revision: i64,
     pub db_bytes: u64,
+    /// Without the free pages.
+    pub db_used_bytes: u64,
+    /// Some member has raised the NOSPACE alarm.
+    pub no_space: bool,
+    /// The series whose format its database has. etcd tells that from 3.6 on.
+    pub storage: Option<(u32, u32)>,
     /// The member list, fetched after a linearizable read went through this member. So its presence proves that the
     /// cluster has quorum, that this member is a caught-up voter, and that the list is current.
     pub members: Option<Arc<[Member]>>,

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::etcd::{EtcdDeath, EtcdVersion};
+use crate::etcd::{EtcdDeath, EtcdVersion, Settings};
 use crate::model::Host;
 
 /// The link in focus.
@@ -62,6 +62,7 @@ pub struct Exit {
     pub death: EtcdDeath,
     /// Such as `exit status 2` or `signal 9`.
     pub status: String,
+    pub with: Running,
 }
 
 /// What a running etcd was started with, as far as a restart could change it.
@@ -72,4 +73,7 @@ pub struct Running {
     /// Its client port listens on the loopback address only.
     pub private: bool,
     pub trust: Option<Arc<str>>,
+    /// Absent if an earlier release started it.
+    #[serde(default)]
+    pub settings: Option<Settings>,
 }

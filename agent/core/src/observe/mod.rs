@@ -10,9 +10,9 @@ mod recovery;
 
 pub use bucket::{BucketKeys, BucketRecord, Reports};
 pub use cloud::{
-    Association, Attachment, AttachmentState, Eip, Group, GroupMember, Groups, Instance, InstanceState, Interface,
-    InterfaceAttachment, Inventory, Lifecycle, Me, NameTag, Notices, ServiceEntry, StackState, Usage, Volume,
-    VolumeState, ZoneEntry,
+    Association, Attachment, AttachmentState, Capacity, Eip, Group, GroupMember, Groups, Instance, InstanceState,
+    Interface, InterfaceAttachment, Inventory, Lifecycle, Me, NameTag, Notices, ServiceEntry, StackState, Usage,
+    Volume, VolumeState, ZoneEntry,
 };
 pub use disk::{Content, Data, Disk, DiskHealth, Mounted, StampFile};
 pub use etcd::{Member, MemberStatus, PeerAddresses, Peers, Probe};

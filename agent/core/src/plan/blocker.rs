@@ -75,7 +75,7 @@ blockers! {
         => "{volume} cannot be mounted ({cause}), and is left untouched; repair it, supply a new volume, or run `berth member replace {berth} --reformat`";
     "bad_document" BadDocument { cause: BadDocument } => "{cause}";
     "disk_full" DiskFull
-        => "the volume is full; delete what is under aside/ on it, or enlarge it and run resize2fs or xfs_growfs on its holder";
+        => "the volume is full; delete what is under aside/ on it, or enlarge it by volume.size or disk.max_size, and the filesystem follows";
     "disk_failing" DiskFailing { cause: String } => "the volume is failing: {cause}";
 
     "address_in_use" AddressInUse { address: String, holder: String }
@@ -132,6 +132,36 @@ blockers! {
     "last_backup" LastBackup { berth: BerthName } => "{berth} is taking the old epoch's last backup";
     "recovery_held_back" RecoveryHeldBack { why: String }
         => "the cluster would recover by itself, but {why}; see `berth recover --dry-run`";
+
+    "upgrade_refused" UpgradeRefused { why: String } => "this member keeps its etcd: {why}";
+    "upgrade_unconfirmed" UpgradeUnconfirmed { version: EtcdVersion }
+        => "Berth has never been run with the minor version of etcd {version}; `berth upgrade allow {version}` takes it all the same";
+    "upgrade_halted" UpgradeHalted { version: EtcdVersion, why: String }
+        => "the change to etcd {version} has halted, since {why}; put etcd.version back, or run `berth upgrade rollback`, or `berth upgrade allow {version}` to try again";
+    "upgrade_declined" UpgradeDeclined { version: EtcdVersion, why: String }
+        => "the config wants etcd {version}, but {why}; put etcd.version back, or run `berth upgrade allow {version}`";
+    "data_needs_newer" DataNeedsNewer { wanted: EtcdVersion, running: EtcdVersion }
+        => "the config wants etcd {wanted}, but the data has moved on, so this member stays on {running}; `berth upgrade rollback` goes back and loses no write";
+    "other_upgrade" OtherUpgrade { to: EtcdVersion } => "the upgrade to etcd {to} comes first";
+    "archiving" Archiving { version: EtcdVersion } => "etcd {version} is being put in the bucket";
+    "etcd_wanted" EtcdWanted { version: EtcdVersion }
+        => "this host lacks etcd {version}; a holder whose volume has it puts it in the bucket, and if there is none, give the instances that version";
+    "rehearsing" Rehearsing { version: EtcdVersion } => "the newest backup is being proven, and etcd {version} rehearsed on it";
+    "soaking" Soaking { version: EtcdVersion, until: Timestamp }
+        => "this last member takes etcd {version} after the soak, which ends at {until:.0}; `berth upgrade finish` ends it now, and `berth upgrade rollback` takes the others back";
+    "old_etcd_wanted" OldEtcdWanted { instance: InstanceId, version: EtcdVersion }
+        => "this last member stays on the old minor version while the config of {instance} wants etcd {version}";
+    "on_trial" OnTrial => "this member is on trial after a change of its etcd or its settings";
+    "settings_failed" SettingsFailed { why: String }
+        => "etcd keeps its earlier settings, since {why}; mend [etcd] in the config and reload, or run `berth config retry`";
+    "switch_unready" SwitchUnready { member: String, version: EtcdVersion }
+        => "the switch begins once {member} serves and has etcd {version} on its volume";
+    "outside_window" OutsideWindow { work: &'static str, opens: Timestamp }
+        => "{work} waits for the maintenance window, which opens at {opens:.0}";
+    "defragmenting" Defragmenting => "etcd is defragmenting its database, and answers nothing until that ends";
+    "volume_at_ceiling" VolumeAtCeiling { volume: VolumeId }
+        => "{volume} is short of room, and as large as disk.max_size allows; raise that, or delete what is under aside/ on it";
+    "adopting" Adopting => "the cluster still has members of another tool; `berth migrate finish` removes them";
 
     "paused" Paused { until: Timestamp } => "automatic changes are paused until {until}; `berth resume` ends the pause";
     "unknown_operation" UnknownOperation => "the record holds an operation of a later release";

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use super::engine::{Flow, Pass};
-use super::{cluster, holding, member, operations};
+use super::{cluster, holding, maintenance, member, operations, upgrade};
 
 /// A lane runs one step at a time, and lanes run side by side. Steps that call AWS on behalf of a serving member have
 /// lanes apart from `Member`, so that a slow API never delays a restart of etcd.
@@ -15,10 +15,12 @@ pub enum Lane {
     Upkeep,
     Signal,
     Recovery,
+    /// For work that reads all the data, and that nothing urgent waits for.
+    Job,
 }
 
 impl Lane {
-    pub(super) const COUNT: usize = 6;
+    pub(super) const COUNT: usize = 7;
 }
 
 impl fmt::Display for Lane {
@@ -30,6 +32,7 @@ impl fmt::Display for Lane {
             Self::Upkeep => "upkeep",
             Self::Signal => "signal",
             Self::Recovery => "recovery",
+            Self::Job => "job",
         })
     }
 }
@@ -68,7 +71,11 @@ duties! {
 
     Depart in Cluster: cluster::depart;
     Restart in Cluster: member::restart_if_outdated;
+    Trial in Cluster: member::conclude_trial;
+    Upgrade in Cluster: upgrade::follow_wish;
+    Settings in Cluster: member::apply_settings;
     Request in Cluster: operations::carry_out;
+    Defrag in Cluster: maintenance::defragment_if_due;
     Turn in Cluster: cluster::return_turn;
     Size in Cluster: cluster::follow_size_tag;
     Prune in Cluster: cluster::remove_dead_unwanted;
@@ -76,10 +83,14 @@ duties! {
     Replacement in Cluster: cluster::ask_for_replacement;
     DeadHooks in Cluster: cluster::complete_dead_hooks;
     Evacuate in Cluster: operations::evacuate;
+    TakeOver in Cluster: operations::take_over;
 
     Copies in Upkeep: cluster::keep_record_copy;
     Record in Upkeep: cluster::mend_record;
     Keys in Upkeep: member::share_keys;
+    Versions in Upkeep: upgrade::track;
+    Filesystem in Upkeep: maintenance::grow_filesystem;
+    Capacity in Upkeep: maintenance::grow_volume;
     Tags in Upkeep: cluster::mend_tags;
     ServiceName in Upkeep: cluster::point_service_name;
     Hashes in Upkeep: cluster::compare_hashes;
@@ -91,6 +102,10 @@ duties! {
     StayOut in Recovery: operations::stay_out;
     Recover in Recovery: operations::recover;
     RecoverUnasked in Recovery: operations::recover_unasked;
+
+    Archive in Job: upgrade::archive;
+    Rehearse in Job: upgrade::rehearse;
+    Measure in Job: maintenance::measure;
 }
 
 impl Duty {

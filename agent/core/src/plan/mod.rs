@@ -10,11 +10,13 @@ mod duty;
 mod engine;
 mod facts;
 mod holding;
+mod maintenance;
 mod member;
 mod operations;
 mod permit;
 mod report;
 mod situation;
+mod upgrade;
 
 pub use blocker::Blocker;
 pub use duty::Lane;

@@ -1,10 +1,12 @@
 //! Promise 5: one disruption at a time. Only this module can allow a healthy member to be taken out of service.
 
-use super::Blocker;
+use std::time::Duration;
+
 use super::engine::{Flow, Halt, Pass, Timer, act, idle, wait};
-use super::facts;
 use super::facts::pace::{SETTLED, SOON, WATCHFUL};
-use crate::model::{Claim, MemberId, Report, Unknown};
+use super::facts::{self, Current, Quorum};
+use super::{Blocker, upgrade};
+use crate::model::{Claim, MemberId, Report, Token, Unknown};
 use crate::observe::{Member, Peers, Probe, Reports, Source};
 use crate::record::{Change, Order, Purpose, Record, Turn};
 use crate::step::{EtcdStep, HostStep};
@@ -22,6 +24,14 @@ impl Permit<'_> {
         act(HostStep::StopEtcd)
     }
 
+    /// A leader that stalls costs an election, so only a sole member does this while it leads.
+    pub fn defragment<T>(self, request: Option<Token>) -> Flow<T> {
+        if self.leader == Some(self.member) && !self.others.is_empty() {
+            return idle();
+        }
+        act(EtcdStep::Defragment { request })
+    }
+
     pub fn release(self) -> Flow {
         facts::release(self.claim)
     }
@@ -35,15 +45,7 @@ impl Permit<'_> {
 }
 
 pub fn permit<'a>(pass: &mut Pass<'a>, purpose: Purpose) -> Flow<Permit<'a>> {
-    pass.memory.turn_wanted = Some(pass.now.steady);
-    let pace = pass.eagerly(SOON, WATCHFUL);
-    pass.watch(Source::Peers, pace);
-    let record = facts::record(pass, pace)?;
-    allows_disruption(pass, &record)?;
-    let claim = facts::held(pass)?;
-    if let Some(turn) = record.turn.as_ref().filter(|turn| turn.berth != claim.berth) {
-        return wait(Blocker::TurnTaken { berth: turn.berth });
-    }
+    let (claim, record, pace) = ask_for_turn(pass)?;
     let quorum = match facts::serving(pass) {
         Ok((_, quorum)) => quorum,
         Err(Halt::Idle) => match facts::voting(pass) {
@@ -69,14 +71,53 @@ pub fn permit<'a>(pass: &mut Pass<'a>, purpose: Purpose) -> Flow<Permit<'a>> {
     if others.len() <= voters_afterwards / 2 && !is_sole_member {
         return hold_back(pass, "the other voters would not make a quorum".to_owned());
     }
-
-    let instance = pass.me.instance.clone();
-    if !record.turn.as_ref().is_some_and(|turn| turn.instance == instance && turn.purpose == purpose) {
-        let turn = Turn { berth: claim.berth, instance, purpose, since: pass.now.wall, unknown: Unknown::new() };
-        return record.change(Change::TakeTurn(turn));
+    if purpose == Purpose::Remove {
+        upgrade::allows_removal(pass, record, quorum, member)?;
     }
+    take_turn(pass, record, claim, purpose)?;
     hand_over_leadership(pass)?;
     Ok(Permit { claim, member, leader: quorum.status.leader, others })
+}
+
+/// Removes a member that is no berth's, under this berth's turn.
+pub fn remove_old_member<'a>(pass: &mut Pass<'a>, quorum: Quorum<'a>, old: &Member) -> Flow {
+    let (claim, record, _) = ask_for_turn(pass)?;
+    let others = facts::serving_voters_besides(pass, quorum, Some(old.id))?;
+    let serves = |berth| quorum.member_at(berth, &record).is_some_and(|member| others.contains(&member));
+    if let Some(berth) = record.wanted_berths().find(|berth| !serves(*berth)) {
+        return hold_back(pass, format!("{berth} is not serving"));
+    }
+    if others.len() <= facts::voters(quorum.members).filter(|voter| voter.id != old.id).count() / 2 {
+        return hold_back(pass, "the other voters would not make a quorum".to_owned());
+    }
+    take_turn(pass, record, claim, Purpose::Remove)?;
+    act(EtcdStep::Remove { via: None, member: old.id })
+}
+
+/// Returns, with the pace for further looks, if no other berth has the turn.
+fn ask_for_turn<'a>(pass: &mut Pass<'a>) -> Flow<(&'a Claim, Current<'a>, Duration)> {
+    pass.memory.turn_wanted = Some(pass.now.steady);
+    let pace = pass.eagerly(SOON, WATCHFUL);
+    pass.watch(Source::Peers, pace);
+    let record = facts::record(pass, pace)?;
+    allows_disruption(pass, &record)?;
+    let claim = facts::held(pass)?;
+    if let Some(turn) = record.turn.as_ref().filter(|turn| turn.berth != claim.berth) {
+        return wait(Blocker::TurnTaken { berth: turn.berth });
+    }
+    if facts::is_defragmenting(pass) {
+        return wait(Blocker::Defragmenting);
+    }
+    Ok((claim, record, pace))
+}
+
+fn take_turn(pass: &Pass<'_>, record: Current<'_>, claim: &Claim, purpose: Purpose) -> Flow {
+    let instance = pass.me.instance.clone();
+    if record.turn.as_ref().is_some_and(|turn| turn.instance == instance && turn.purpose == purpose) {
+        return Ok(());
+    }
+    let turn = Turn { berth: claim.berth, instance, purpose, since: pass.now.wall, unknown: Unknown::new() };
+    record.change(Change::TakeTurn(turn))
 }
 
 /// A turn that cannot be used goes back, since the member that is in the way may need it to get out of the way.
@@ -112,6 +153,7 @@ pub fn hand_over_leadership(pass: &mut Pass<'_>) -> Flow {
 fn is_staying(pass: &Pass<'_>, member: MemberId) -> bool {
     let is_unwanted = facts::last_record(pass).is_some_and(|record| {
         record.berths.iter().any(|(berth, entry)| entry.member == Some(member) && !record.wants(*berth))
+            || record.adoption.iter().flat_map(|it| &it.members).any(|old| old.id == member)
     });
     let mut reports = pass.last::<Reports>().into_iter().flat_map(|reports| &reports.0);
     let is_leaving = |report: &Report| report.leaving && report.member.as_ref().is_some_and(|it| it.id == member);

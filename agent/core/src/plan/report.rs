@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::engine::Pass;
-use super::{facts, holding, operations};
+use super::{facts, holding, maintenance, operations};
 use crate::model::{ClaimPhase, MemberReport, Moment, PeerReport, Reason, Report, Role, Stored};
 use crate::observe::{MemberStatus, Peers, Probe, Running, Tls, Unit};
 
@@ -88,6 +88,8 @@ pub fn compose(pass: &mut Pass<'_>, mut notices: Vec<Reason>) -> Report {
         waiting,
         notices,
         backup: None,
+        upkeep: Some(maintenance::report(pass, running, status)),
+        usage: None,
     }
 }
 

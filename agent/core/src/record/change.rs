@@ -2,8 +2,9 @@
 
 use std::fmt;
 
-use super::{Advance, Answer, Ask, Errand, Goal, Phase};
+use super::{Advance, Answer, Ask, Defrag, Errand, FailedSettings, Phase, VersionChange};
 use super::{Berth, Fence, Finished, Life, Order, Pause, Record, Request, Turn};
+use crate::etcd::EtcdVersion;
 use crate::model::{BerthName, ClusterId, Host, MemberId, Size, Token, Unknown, VolumeId, Zone};
 
 /// Keeps the record small. The `retired` tag protects volumes that have dropped off the list.
@@ -55,6 +56,16 @@ pub enum Change {
     Ask(Errand, Ask),
     /// To the ask with this ID, if it is still the latest.
     Answer(Errand, Token, Answer),
+    Versions(VersionChange),
+    /// `None` lets the members try them again.
+    FailedSettings(Option<FailedSettings>),
+    /// What is left of the defragmentation that has this ID.
+    Defrag {
+        id: Token,
+        left: Defrag,
+    },
+    /// No member is left that is not a berth's.
+    EndAdoption,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -81,6 +92,16 @@ pub enum Refusal {
     NotRunning,
     #[error("{0} is the last berth, and cannot be retired")]
     LastBerth(BerthName),
+    #[error(
+        "the record does not know the members' versions yet; every member must serve, and an agent must know upgrades"
+    )]
+    VersionsUnknown,
+    #[error("no upgrade is under way")]
+    NoUpgrade,
+    #[error("no roll leads back to etcd {0}")]
+    NeedsSwitch(EtcdVersion),
+    #[error("the old members cannot be sealed, so a new epoch could run beside them; run `berth migrate finish` first")]
+    Adopting,
 }
 
 impl Record {
@@ -141,6 +162,13 @@ impl Record {
                 *next.ask_mut(*errand) = Some(ask.clone());
             }
             Change::Answer(errand, id, answer) => next.answer(*errand, id, answer)?,
+            Change::Versions(change) => next.change_versions(change)?,
+            Change::FailedSettings(failed) => next.failed_settings.clone_from(failed),
+            Change::Defrag { id, left } => {
+                let request = next.request.as_mut().filter(|request| request.id == *id);
+                request.ok_or(Refusal::NotRunning)?.order = Order::Defrag(left.clone());
+            }
+            Change::EndAdoption => next.adoption = None,
             Change::FollowSizeTag(size) => {
                 require(self.cluster_id().is_some(), Refusal::NotFounded)?;
                 (next.size, next.size_tag) = (*size, Some(*size));
@@ -155,6 +183,7 @@ impl Record {
             Change::Fence(fence) => next.last_fence = Some(fence.clone()),
             Change::File(request) => {
                 require(self.cluster_id().is_some(), Refusal::NotFounded)?;
+                require(self.adoption.is_none() || !matches!(request.order, Order::Recover(_)), Refusal::Adopting)?;
                 if let Some(running) = &self.request {
                     // What lost quorum has stalled must not stand in the way of its cure.
                     require(request.order.displaces(&running.order), Refusal::Busy(running.order.to_string()))?;
@@ -175,7 +204,7 @@ impl Record {
                 if let Some((request, recovery)) = self.recovery() {
                     next.failed_recovery = Some(finished.clone());
                     // The last backup has the end of one log, which the epoch may yet give to other writes.
-                    if recovery.phase == Phase::Sealing && !matches!(recovery.goal, Goal::Best { .. }) {
+                    if recovery.phase == Phase::Sealing && recovery.goal.is_restore() {
                         let by = "a restore that stopped short";
                         next.snapshot_ask = Some(Ask::new(request.id.clone(), by, request.at));
                     }
@@ -224,6 +253,11 @@ impl fmt::Display for Change {
             Self::Resume => write!(f, "resumed"),
             Self::Ask(errand, _) => write!(f, "{errand} is asked for"),
             Self::Answer(errand, ..) => write!(f, "the ask for {errand} is answered"),
+            Self::Versions(change) => change.fmt(f),
+            Self::FailedSettings(Some(failed)) => write!(f, "etcd's new settings have failed: {}", failed.why),
+            Self::FailedSettings(None) => write!(f, "etcd's new settings may be tried again"),
+            Self::Defrag { left, .. } => write!(f, "the defragmentation has {:?} left", left.berths),
+            Self::EndAdoption => write!(f, "every member is a berth's"),
             Self::FollowSizeTag(size) => write!(f, "the size is {size}"),
             Self::Fence(fence) => write!(f, "{}'s holder {} is to be replaced", fence.berth, fence.instance),
             Self::Recovery { advance, .. } => advance.fmt(f),

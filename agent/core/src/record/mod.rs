@@ -1,9 +1,12 @@
 //! The one JSON object in the bucket that agents and the CLI agree through.
 
+mod adoption;
 mod ask;
 mod change;
 mod recovery;
 mod request;
+mod version_change;
+mod versions;
 mod wiring;
 
 use std::collections::BTreeMap;
@@ -11,10 +14,13 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+pub use adoption::{Adoption, OldMember};
 pub use ask::{Answer, Ask, Errand};
 pub use change::{Change, Refusal};
 pub use recovery::{Advance, Goal, LastBackup, Origin, Phase, Recovery};
-pub use request::{Finished, Order, Request};
+pub use request::{Defrag, Finished, Order, Request};
+pub use version_change::VersionChange;
+pub use versions::{Allowed, Declined, Rehearsal, Stage, Upgrade, Versions};
 pub use wiring::Wiring;
 
 use crate::config::ClusterName;
@@ -22,6 +28,7 @@ use crate::model::{
     BerthName, ClusterId, Epoch, Host, Identity, InstanceId, MemberId, Size, Stamp, Stored, Token, Unknown, VolumeId,
     Zone,
 };
+use crate::software::Digest;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Record {
@@ -52,6 +59,13 @@ pub struct Record {
     pub snapshot_ask: Option<Ask>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub proof_ask: Option<Ask>,
+    /// Absent until an agent that knows upgrades has heard from every member.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub etcd: Option<Versions>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub failed_settings: Option<FailedSettings>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub adoption: Option<Adoption>,
     #[serde(flatten)]
     pub unknown: Unknown,
 }
@@ -128,6 +142,13 @@ pub struct Fence {
     pub at: Timestamp,
 }
 
+/// A member did not serve with these settings of etcd, so no other restarts for them.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct FailedSettings {
+    pub digest: Digest,
+    pub why: String,
+}
+
 impl Stored for Record {
     const WHAT: &'static str = "record";
     const FORMAT: u32 = 1;
@@ -167,6 +188,9 @@ impl Record {
             origin: None,
             snapshot_ask: None,
             proof_ask: None,
+            etcd: None,
+            failed_settings: None,
+            adoption: None,
             unknown: Unknown::new(),
         }
     }

@@ -6,6 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{Change, Finished, Life, Order, Record, Refusal, Request};
+use crate::etcd::EtcdVersion;
 use crate::model::{
     BackupPoint, BerthName, DataSource, Epoch, MemberId, Reach, Staged, Token, Unknown, VolumeId, Zone,
 };
@@ -35,6 +36,17 @@ pub enum Goal {
     Best {
         at_least: Reach,
     },
+    /// Every write, on a version that no roll leads to.
+    Switch {
+        etcd: EtcdVersion,
+    },
+}
+
+impl Goal {
+    /// It gives the cluster's data up for other data.
+    pub fn is_restore(&self) -> bool {
+        matches!(self, Self::Backup(_) | Self::Import { .. })
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -141,6 +153,7 @@ impl Record {
                 }
                 let mut emptied = self.clone();
                 emptied.end_epoch();
+                emptied.etcd.iter_mut().for_each(|versions| versions.start_epoch(staging.etcd, &request.by));
                 let (berth, host) = (staging.berth, staging.host);
                 let (volume, zone, endpoint) = (volume.clone(), zone.clone(), endpoint.clone());
                 let seat = Change::Seat { berth, volume: volume.clone(), member: Some(member), zone, host, endpoint };
@@ -156,7 +169,7 @@ impl Record {
                         member,
                         from: staging.from,
                         revision,
-                        first_revision: staging.first_revision,
+                        first_revision: staging.first_revision.unwrap_or(revision),
                         last_backup: recovery.last_backup,
                         reported: false,
                         unknown: Unknown::new(),
@@ -176,6 +189,7 @@ impl fmt::Display for Goal {
             Self::Backup(point) => write!(f, "a restore to revision {}", point.revision),
             Self::Import { .. } => write!(f, "a restore from an uploaded snapshot"),
             Self::Best { .. } => write!(f, "a recovery from lost quorum"),
+            Self::Switch { etcd } => write!(f, "a switch to etcd {etcd}"),
         }
     }
 }

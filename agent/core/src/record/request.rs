@@ -21,7 +21,9 @@ pub struct Request {
 #[serde(tag = "kind", rename_all = "snake_case")]
 pub enum Order {
     /// Replace each of these instances, in this order.
-    Roll { instances: Vec<(BerthName, InstanceId)> },
+    Roll {
+        instances: Vec<(BerthName, InstanceId)>,
+    },
     /// Remove this member, and let its berth join again as a new learner.
     Replace {
         berth: BerthName,
@@ -30,18 +32,40 @@ pub enum Order {
         reformat: Option<VolumeId>,
     },
     /// Remove the berth's member and retire its volume.
-    Retire { berth: BerthName },
+    Retire {
+        berth: BerthName,
+    },
     /// Point the berth's group at a subnet in another zone.
-    Move { berth: BerthName, subnet: SubnetId, zone: Zone },
+    Move {
+        berth: BerthName,
+        subnet: SubnetId,
+        zone: Zone,
+    },
     /// Trust new CAs beside the old, then issue from the new. `from` is the keys' generation before the request.
-    RotateCa { from: u64 },
+    RotateCa {
+        from: u64,
+    },
     /// Stop trusting the CAs that no longer issue.
-    DropOldCa { from: u64 },
+    DropOldCa {
+        from: u64,
+    },
     /// Open a new epoch: a restore, or a recovery from lost quorum.
     Recover(Recovery),
+    Defrag(Defrag),
+    /// Remove the members that another tool made.
+    DropOldMembers,
     /// An order of a later release. It is kept as it is, and nothing is disrupted while it stands.
     #[serde(untagged)]
     Other(serde_json::Value),
+}
+
+/// What is still to be done. When that is nothing, the NOSPACE alarm is cleared.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Defrag {
+    /// The operator has confirmed that the history before this revision may go.
+    pub compact_to: Option<i64>,
+    /// In this order.
+    pub berths: Vec<BerthName>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -67,6 +91,8 @@ impl std::fmt::Display for Order {
             Self::RotateCa { .. } => write!(f, "a rotation of the CAs"),
             Self::DropOldCa { .. } => write!(f, "the dropping of the old CAs"),
             Self::Recover(recovery) => recovery.goal.fmt(f),
+            Self::Defrag(_) => write!(f, "a defragmentation"),
+            Self::DropOldMembers => write!(f, "the removal of the old members"),
             Self::Other(_) => write!(f, "an operation that this release does not know"),
         }
     }

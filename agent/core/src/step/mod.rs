@@ -5,6 +5,7 @@ mod words;
 use std::net::Ipv4Addr;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use crate::config::Filesystem;
 use crate::etcd::EtcdVersion;
@@ -13,8 +14,9 @@ use crate::model::{
     Identity, InstanceId, InterfaceId, Link, MemberId, NoteChange, SignalForm, Size, Staging, Stamp, SubnetId, Token,
     Verdict, VolumeId, Zone,
 };
-use crate::observe::{KeyFacts, Running, Usage};
+use crate::observe::{Capacity, KeyFacts, Running, Usage};
 use crate::record::{Change, Record};
+use crate::software::Digest;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Step {
@@ -26,6 +28,7 @@ pub enum Step {
     Host(HostStep),
     Etcd(EtcdStep),
     Recovery(RecoveryStep),
+    Upgrade(UpgradeStep),
 }
 
 /// One AWS call each, made once: the planner does the retrying, and must know whether a call may have had its effect.
@@ -50,6 +53,11 @@ pub enum CloudStep {
     TagVolume {
         volume: VolumeId,
         usage: Usage,
+    },
+    /// EBS's limits on modifications give `FaultKind::Refused`.
+    ModifyVolume {
+        volume: VolumeId,
+        to: Capacity,
     },
     AttachInterface {
         interface: InterfaceId,
@@ -189,6 +197,10 @@ pub enum HostStep {
     CheckData {
         version: EtcdVersion,
     },
+    /// While it is mounted, to fill a device of this size.
+    GrowFilesystem {
+        device_bytes: u64,
+    },
     ConfigureLink(Link),
     UnconfigureLink(Link),
     /// Returns once the process exists.
@@ -244,6 +256,39 @@ pub enum EtcdStep {
         members: Vec<(MemberId, Host)>,
         revision: i64,
     },
+    /// Of the local member, which answers nothing meanwhile. It takes as long as it takes.
+    Defragment {
+        request: Option<Token>,
+    },
+    /// Drop the history before this revision.
+    Compact {
+        revision: i64,
+    },
+    /// Clear every member's NOSPACE alarm.
+    Disarm {
+        request: Token,
+    },
+    /// Read every key. Gives `Done::Measured`.
+    Measure {
+        revision: i64,
+    },
+    /// Have etcd validate a downgrade to this version's series, and enable it. Gives `Done::Damaged` if it will not.
+    Downgrade {
+        upgrade: Token,
+        to: EtcdVersion,
+    },
+}
+
+/// Work with etcd's binaries, which may take minutes. It is given up when the volume is unmounted.
+#[derive(Clone, Debug, PartialEq)]
+pub enum UpgradeStep {
+    /// Put an archive of the volume's binaries in the bucket. Gives `Done::Archived`.
+    Archive { version: EtcdVersion },
+    /// Put the binaries of an archive in the bucket on the volume.
+    Fetch { version: EtcdVersion, digest: Digest },
+    /// Prove the newest backup with the running etcd, and then try `etcd` on it. Both are on the volume. Gives
+    /// `Done::Rehearsed`, or `Done::Damaged` with why it failed or cannot be done, or a fault if it may be tried again.
+    Rehearse { id: Token, running: EtcdVersion, etcd: EtcdVersion, in_place: bool },
 }
 
 /// Work on the volume that may take as long as the data is large. It is given up when the volume is unmounted.
@@ -277,6 +322,14 @@ pub enum Done {
     /// What is wrong, in words that hold no key or value.
     Damaged(String),
     Hashes(Vec<MemberHash>),
+    /// About how large a database with only the current keys would be.
+    Measured(u64),
+    Archived(Digest),
+    /// `took` is what restoring and opening the data took.
+    Rehearsed {
+        revision: i64,
+        took: Duration,
+    },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -304,5 +357,6 @@ steps_from!(
     Keys(KeyStep),
     Host(HostStep),
     Etcd(EtcdStep),
-    Recovery(RecoveryStep)
+    Recovery(RecoveryStep),
+    Upgrade(UpgradeStep)
 );

@@ -2,8 +2,10 @@
 
 use std::fmt;
 
-use super::{BucketStep, CloudStep, EtcdStep, HostStep, KeyStep, RecoveryStep, Start, Step};
-use crate::model::{ClaimPhase, NoteChange, Verdict};
+use super::{BucketStep, CloudStep, EtcdStep, HostStep, KeyStep, RecoveryStep, Start, Step, UpgradeStep};
+use crate::config::format_size;
+use crate::model::{ClaimPhase, NoteChange, SettingsTrial, Stamp, Trial, Verdict};
+use crate::observe::Capacity;
 
 impl Step {
     /// A stable name for the kind of step, for logs and metrics.
@@ -15,6 +17,7 @@ impl Step {
                 CloudStep::AttachVolume { .. } => "attach_volume",
                 CloudStep::DetachVolume { .. } => "detach_volume",
                 CloudStep::TagVolume { .. } => "tag_volume",
+                CloudStep::ModifyVolume { .. } => "modify_volume",
                 CloudStep::AttachInterface { .. } => "attach_interface",
                 CloudStep::DetachInterface { .. } => "detach_interface",
                 CloudStep::AssociateEip { .. } => "associate_eip",
@@ -49,6 +52,7 @@ impl Step {
                 HostStep::SetDataAside => "set_data_aside",
                 HostStep::KeepBinaries { .. } => "keep_binaries",
                 HostStep::CheckData { .. } => "check_data",
+                HostStep::GrowFilesystem { .. } => "grow_filesystem",
                 HostStep::ConfigureLink(_) => "configure_link",
                 HostStep::UnconfigureLink(_) => "unconfigure_link",
                 HostStep::StartEtcd { .. } => "start_etcd",
@@ -61,12 +65,22 @@ impl Step {
                 EtcdStep::UpdatePeerUrl { .. } => "update_peer_url",
                 EtcdStep::MoveLeader { .. } => "move_leader",
                 EtcdStep::Hash { .. } => "hash",
+                EtcdStep::Defragment { .. } => "defragment",
+                EtcdStep::Compact { .. } => "compact",
+                EtcdStep::Disarm { .. } => "disarm",
+                EtcdStep::Measure { .. } => "measure",
+                EtcdStep::Downgrade { .. } => "downgrade",
             },
             Self::Recovery(step) => match step {
                 RecoveryStep::Stage(_) => "stage",
                 RecoveryStep::BackUpVolume { .. } => "back_up_volume",
                 RecoveryStep::Install(_) => "install_staged",
                 RecoveryStep::Discard => "discard_staged",
+            },
+            Self::Upgrade(step) => match step {
+                UpgradeStep::Archive { .. } => "archive_etcd",
+                UpgradeStep::Fetch { .. } => "fetch_etcd",
+                UpgradeStep::Rehearse { .. } => "rehearse",
             },
         }
     }
@@ -82,6 +96,7 @@ impl fmt::Display for Step {
             Self::Host(step) => step.fmt(f),
             Self::Etcd(step) => step.fmt(f),
             Self::Recovery(step) => step.fmt(f),
+            Self::Upgrade(step) => step.fmt(f),
         }
     }
 }
@@ -109,6 +124,11 @@ impl fmt::Display for NoteChange {
             Self::GiveUpAttaching => write!(f, "give up an attachment that is stuck"),
             Self::DropClaim => write!(f, "note that no berth is held"),
             Self::Signalled(form, verdict) => write!(f, "note that {form} needs no further {verdict}"),
+            Self::SettingsTrial(Some(SettingsTrial { failure: Some((_, why)), .. })) => {
+                write!(f, "go back to etcd's earlier settings: {why}")
+            }
+            Self::SettingsTrial(Some(_)) => write!(f, "note the settings that etcd has served with"),
+            Self::SettingsTrial(None) => write!(f, "note that etcd serves with the config's settings"),
         }
     }
 }
@@ -120,6 +140,11 @@ impl fmt::Display for CloudStep {
             Self::AttachVolume { volume, device } => write!(f, "attach {volume} as {device}"),
             Self::DetachVolume { volume } => write!(f, "detach {volume}"),
             Self::TagVolume { volume, usage } => write!(f, "tag {volume} {usage}"),
+            Self::ModifyVolume { volume, to: Capacity { size_gib, iops, throughput } } => {
+                write!(f, "modify {volume} to {size_gib}GiB")?;
+                iops.iter().try_for_each(|iops| write!(f, ", {iops} IOPS"))?;
+                throughput.iter().try_for_each(|throughput| write!(f, ", {throughput} MiB/s"))
+            }
             Self::AttachInterface { interface, index } => write!(f, "attach {interface} at index {index}"),
             Self::DetachInterface { interface, .. } => write!(f, "detach {interface}"),
             Self::AssociateEip { allocation, .. } => write!(f, "associate {allocation}"),
@@ -168,14 +193,23 @@ impl fmt::Display for HostStep {
             Self::Mount { volume, device, .. } => write!(f, "check and mount {volume} ({})", device.display()),
             Self::Unmount { .. } => write!(f, "unmount the volume"),
             Self::WriteStamp(stamp) if stamp.seal.is_some() => write!(f, "seal the stamp of {}", stamp.berth),
-            Self::WriteStamp(stamp) => match stamp.member {
-                Some(member) => write!(f, "stamp {} as {}, member {member}", stamp.volume, stamp.berth),
-                None => write!(f, "stamp {} as {}, with no member", stamp.volume, stamp.berth),
+            Self::WriteStamp(stamp) => match &**stamp {
+                Stamp { etcd: Some(etcd), trial: Some(Trial::Running { .. }), .. } => {
+                    write!(f, "put etcd {etcd} on trial")
+                }
+                Stamp { etcd: Some(etcd), trial: Some(Trial::Failed { why, .. }), .. } => {
+                    write!(f, "go back to etcd {etcd}: {why}")
+                }
+                Stamp { volume, berth, member: Some(member), .. } => {
+                    write!(f, "stamp {volume} as {berth}, member {member}")
+                }
+                Stamp { volume, berth, member: None, .. } => write!(f, "stamp {volume} as {berth}, with no member"),
             },
             Self::SaveRecord(record) => write!(f, "keep version {} of the record on the volume", record.serial),
             Self::SetDataAside => write!(f, "set etcd's data aside"),
             Self::KeepBinaries { version, .. } => write!(f, "keep etcd {version} on the volume"),
             Self::CheckData { .. } => write!(f, "check the data after an unclean stop"),
+            Self::GrowFilesystem { device_bytes } => write!(f, "grow the filesystem to {}", format_size(*device_bytes)),
             Self::ConfigureLink(link) => write!(f, "set up the address and routes of {}", link.ip),
             Self::UnconfigureLink(link) => write!(f, "remove the address and routes of {}", link.ip),
             Self::StartEtcd { berth, bootstrap, with } => {
@@ -200,6 +234,11 @@ impl fmt::Display for EtcdStep {
             Self::UpdatePeerUrl { member, peer_url, .. } => write!(f, "move member {member} to {peer_url}"),
             Self::MoveLeader { to, .. } => write!(f, "hand leadership to member {to}"),
             Self::Hash { revision, .. } => write!(f, "compare the members' hashes at revision {revision}"),
+            Self::Defragment { .. } => write!(f, "defragment the member"),
+            Self::Compact { revision } => write!(f, "drop the history before revision {revision}"),
+            Self::Disarm { .. } => write!(f, "clear the NOSPACE alarm"),
+            Self::Measure { .. } => write!(f, "measure the keys without their history"),
+            Self::Downgrade { to, .. } => write!(f, "have etcd lower the cluster's version for {to}"),
         }
     }
 }
@@ -213,6 +252,16 @@ impl fmt::Display for RecoveryStep {
             Self::BackUpVolume { epoch, .. } => write!(f, "take the last backup of epoch {}", epoch.number),
             Self::Install(stamp) => write!(f, "set etcd's data aside for that of epoch {}", stamp.epoch.number),
             Self::Discard => write!(f, "discard the staged data"),
+        }
+    }
+}
+
+impl fmt::Display for UpgradeStep {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Archive { version } => write!(f, "keep etcd {version} in the bucket"),
+            Self::Fetch { version, .. } => write!(f, "fetch etcd {version} from the bucket"),
+            Self::Rehearse { etcd, .. } => write!(f, "prove the newest backup, and rehearse etcd {etcd} on it"),
         }
     }
 }

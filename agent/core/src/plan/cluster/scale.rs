@@ -5,7 +5,7 @@ use crate::observe::{Group, Groups};
 use crate::plan::engine::{Flow, Optional, Pass, Timer, act, idle, wait};
 use crate::plan::facts::pace::{PATIENT, SOON, WATCHFUL};
 use crate::plan::permit::{allows_disruption, permit};
-use crate::plan::{Blocker, facts};
+use crate::plan::{Blocker, facts, maintenance};
 use crate::record::{Change, Purpose, Record};
 use crate::step::EtcdStep;
 
@@ -32,7 +32,8 @@ pub fn pending_size(groups: &Groups, record: &Record) -> Option<Size> {
 pub fn follow_size_tag(pass: &mut Pass<'_>) -> Flow {
     let steady_for = pass.config.healing.size_steady_for;
     let is_concerned = pass.memory.is_leaving() || matches!(pass.main_wait, Some(Blocker::NotWanted { .. }));
-    if !is_concerned {
+    // The leader may be another tool's member.
+    if !is_concerned && facts::last_record(pass).is_none_or(|record| record.adoption.is_none()) {
         facts::leading(pass)?;
     }
     let record = facts::record(pass, pass.config.healing.report_interval).quietly()?;
@@ -59,6 +60,10 @@ pub fn depart(pass: &mut Pass<'_>) -> Flow {
     let votes = |berth| quorum.member_at(berth, &record).is_some_and(|member| !member.learner);
     if let Some(berth) = record.wanted_berths().find(|berth| !votes(*berth)) {
         return wait(Blocker::QuorumAtRisk { why: format!("{berth}, which is to stay, has no voter yet") });
+    }
+    // An instance that is already terminating would not live to see the window.
+    if pass.config.maintenance.hold_scale_in && !record.size.includes(claim.berth) && !pass.memory.is_leaving() {
+        maintenance::await_window(pass, "leaving the cluster")?;
     }
     permit(pass, Purpose::Remove)?.remove_member()
 }

@@ -36,7 +36,7 @@ pub fn mend_record(pass: &mut Pass<'_>) -> Flow {
         let mut record = disk.record.as_deref().cloned().unwrap_or_else(|| Record::from_stamp(stamp));
         if record.epoch.number < stamp.epoch.number {
             record.end_epoch();
-            record.epoch = stamp.epoch.clone();
+            (record.epoch, record.etcd) = (stamp.epoch.clone(), None);
         }
         // An old copy must not undo anything: no berth is dropped, and no order is carried out twice.
         let berths = quorum.members.iter().filter_map(|member| facts::berth_of(member, Some(&record)));

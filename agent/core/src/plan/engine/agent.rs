@@ -11,7 +11,7 @@ use super::pass::{Halt, Pass};
 use super::random::Random;
 use super::timers::Timers;
 use crate::config::Config;
-use crate::model::{BackupReport, ClaimPhase, Fault, Moment, NoteChange, Notes, Now, Report, VolumeId};
+use crate::model::{BackupReport, ClaimPhase, Fault, Moment, NoteChange, Notes, Now, Report, UsageReport, VolumeId};
 use crate::observe::{Focus, Inventory, Me, Observable, Observations, Reading, Source};
 use crate::plan::duty::Duty;
 use crate::plan::report::{self, Reporter};
@@ -67,6 +67,7 @@ pub struct Agent {
     lanes: [Option<InFlight>; Lane::COUNT],
     reporter: Reporter,
     backup: Option<BackupReport>,
+    usage: Option<UsageReport>,
     started: Option<Moment>,
     wake_at: Moment,
 }
@@ -87,6 +88,7 @@ impl Agent {
             lanes: Default::default(),
             reporter: Reporter::default(),
             backup: None,
+            usage: None,
             started: None,
             wake_at: Moment::NEVER,
         }
@@ -168,6 +170,11 @@ impl Agent {
         self.backup = Some(backup);
     }
 
+    /// For the next report.
+    pub fn hear_of_usage(&mut self, usage: UsageReport) {
+        self.usage = Some(usage);
+    }
+
     pub fn situation(&mut self, now: Now) -> Situation {
         self.with_pass(None, now, situation::of)
     }
@@ -239,6 +246,7 @@ impl Agent {
             return None;
         }
         voids(&step).iter().for_each(|&source| self.looks.begin_change(source));
+        self.memory.begin(&step);
         self.lanes[duty.lane() as usize] = Some(InFlight { duty, step: step.clone(), since: now });
         Some(step)
     }
@@ -257,6 +265,7 @@ impl Agent {
             memory: &mut self.memory,
             main_wait: main_path.find_map(|(duty, state)| state.wait.as_ref().filter(|_| duty.is_on_main_path())),
             member_wait: earlier.get(Duty::Run as usize).and_then(|state| state.wait.as_ref()),
+            upgrade_wait: earlier.get(Duty::Upgrade as usize).and_then(|state| state.wait.as_ref()),
             seen: &self.seen,
             looks: &mut self.looks,
             attempts: &mut self.attempts,
@@ -300,7 +309,7 @@ impl Agent {
         let others = self.all_waits().filter(|(duty, _)| Some(*duty) != main);
         let notices = others.map(|(_, wait)| wait.reason()).collect();
         let report = self.with_pass(None, now, |pass| report::compose(pass, notices));
-        let report = Report { backup: self.backup.clone(), ..report };
+        let report = Report { backup: self.backup.clone(), usage: self.usage.clone(), ..report };
         self.reporter.offer(report, now.steady, self.config.healing.report_interval, &mut self.wake_at)
     }
 }

@@ -1,7 +1,8 @@
 //! Which sources a step changes.
 
 use crate::observe::Source;
-use crate::step::{BucketStep, CloudStep, EtcdStep, HostStep, KeyStep, RecoveryStep, Step};
+use crate::record::{Change, Purpose, Turn};
+use crate::step::{BucketStep, CloudStep, EtcdStep, HostStep, KeyStep, RecoveryStep, Step, UpgradeStep};
 
 /// While the step runs, and until a look that began after it has come back, these are unknown to every duty.
 pub fn voids(step: &Step) -> &'static [Source] {
@@ -21,9 +22,15 @@ pub fn voids(step: &Step) -> &'static [Source] {
             | CloudStep::DetachInterface { .. }
             | CloudStep::DisassociateEip { .. }
             | CloudStep::TagVolume { .. }
+            | CloudStep::ModifyVolume { .. }
             | CloudStep::Signal { .. }
             | CloudStep::Heartbeat { .. } => &[],
         },
+        // Whoever had the turn before may have changed its version.
+        Step::Bucket(BucketStep::ChangeRecord {
+            change: Change::TakeTurn(Turn { purpose: Purpose::Restart, .. }),
+            ..
+        }) => &[Source::Record, Source::Peers],
         Step::Bucket(BucketStep::CreateRecord { .. } | BucketStep::ChangeRecord { .. }) => &[Source::Record],
         Step::Bucket(BucketStep::DeleteReport { .. }) => &[Source::Reports],
         Step::Keys(KeyStep::Create | KeyStep::Publish { .. } | KeyStep::Advance(_)) => &[Source::BucketKeys],
@@ -41,9 +48,14 @@ pub fn voids(step: &Step) -> &'static [Source] {
             HostStep::StartEtcd { .. } | HostStep::StopEtcd => {
                 &[Source::Unit, Source::Local, Source::Disk, Source::Survey]
             }
-            HostStep::SaveRecord(_) => &[],
+            HostStep::SaveRecord(_) | HostStep::GrowFilesystem { .. } => &[],
         },
-        Step::Etcd(EtcdStep::Hash { .. }) | Step::Keys(KeyStep::Save(_)) | Step::Note(_) => &[],
+        Step::Etcd(
+            EtcdStep::Hash { .. } | EtcdStep::Defragment { .. } | EtcdStep::Compact { .. } | EtcdStep::Measure { .. },
+        )
+        | Step::Keys(KeyStep::Save(_))
+        | Step::Upgrade(_)
+        | Step::Note(_) => &[],
         Step::Etcd(_) => &[Source::Local, Source::Peers],
         Step::Recovery(step) => match step {
             // A seal is lifted only after a look at this, so that etcd never starts under a job that reads its data.
@@ -61,10 +73,15 @@ pub fn refreshes(step: &Step) -> &'static [Source] {
             CloudStep::DetachVolume { .. }
             | CloudStep::DetachInterface { .. }
             | CloudStep::DisassociateEip { .. }
-            | CloudStep::TagVolume { .. },
+            | CloudStep::TagVolume { .. }
+            | CloudStep::ModifyVolume { .. },
         ) => &[Source::Inventory],
         Step::Cloud(CloudStep::AssociateEip { .. }) => &[Source::Notices, Source::Resolution],
-        Step::Keys(KeyStep::Save(_)) | Step::Host(HostStep::SaveRecord(_)) => &[Source::Disk],
+        Step::Keys(KeyStep::Save(_))
+        | Step::Host(HostStep::SaveRecord(_))
+        | Step::Upgrade(UpgradeStep::Fetch { .. }) => &[Source::Disk],
+        Step::Host(HostStep::GrowFilesystem { .. }) => &[Source::Disk, Source::DiskHealth],
+        Step::Etcd(EtcdStep::Defragment { .. }) => &[Source::Local, Source::Disk],
         Step::Keys(KeyStep::IssueLeaves { .. }) => &[Source::Local],
         _ => &[],
     }

@@ -5,12 +5,14 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
+use crate::etcd::EtcdVersion;
 use crate::model::{
-    ClaimPhase, DeviceName, Fault, FaultKind, GroupName, InstanceId, Moment, NoteChange, Report, SignalForm, Verdict,
-    VolumeId,
+    ClaimPhase, DeviceName, Fault, FaultKind, GroupName, InstanceId, Moment, NoteChange, Report, SignalForm, Token,
+    Verdict, VolumeId,
 };
 use crate::observe::Reports;
-use crate::step::{CloudStep, Done, EtcdStep, HostStep, MemberHash, Outcome, RecoveryStep, Step};
+use crate::record::Change;
+use crate::step::{BucketStep, CloudStep, Done, EtcdStep, HostStep, MemberHash, Outcome, RecoveryStep, Step};
 
 /// What became of the calls to attach the claimed volume.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -63,10 +65,25 @@ pub struct Memory {
     pub hashes: Vec<MemberHash>,
     /// The outcome of the latest write of our own report.
     pub published: Option<Result<(), Fault>>,
+    /// etcd is being stopped, under the turn, to start again as this version.
+    pub next_etcd: Option<EtcdVersion>,
+    /// etcd is being stopped because it has not come to serve on trial.
+    pub trial_overdue: bool,
+    /// This agent's own call is running.
+    pub defragmenting: bool,
+    pub defragmented: Option<Defragmented>,
+    /// When the keys were measured, at which revision, and their bytes.
+    pub measured: Option<(Moment, i64, u64)>,
     /// The last of a recovery's steps that cannot be done at all, and why.
     refusal: Option<(RecoveryStep, String)>,
     heard: BTreeMap<InstanceId, Heard>,
     reports_read: Option<Moment>,
+}
+
+pub struct Defragmented {
+    pub ended: Moment,
+    pub request: Option<Token>,
+    pub failure: Option<Fault>,
 }
 
 struct Heard {
@@ -76,6 +93,15 @@ struct Heard {
 }
 
 impl Memory {
+    pub(super) fn begin(&mut self, step: &Step) {
+        match step {
+            Step::Etcd(EtcdStep::Defragment { .. }) => self.defragmenting = true,
+            Step::Host(HostStep::StartEtcd { .. }) => (self.next_etcd, self.trial_overdue) = (None, false),
+            Step::Bucket(BucketStep::ChangeRecord { change: Change::ReturnTurn(_), .. }) => self.next_etcd = None,
+            _ => {}
+        }
+    }
+
     pub(super) fn learn(&mut self, step: &Step, outcome: &Outcome, now: Moment) {
         match (step, outcome) {
             (Step::Note(NoteChange::Claim(claim)), Ok(_)) if claim.phase == ClaimPhase::Attaching => {
@@ -86,6 +112,14 @@ impl Memory {
             (Step::Host(step), _) => self.learn_from_host(step, outcome, now),
             (Step::Recovery(RecoveryStep::Install(_)), Ok(_)) => (self.damage, self.dying_since) = (None, None),
             (Step::Recovery(step), Ok(Done::Damaged(why))) => self.refusal = Some((step.clone(), why.clone())),
+            (Step::Etcd(EtcdStep::Defragment { request }), _) => {
+                let failure = outcome.clone().err();
+                self.defragmented = Some(Defragmented { ended: now, request: request.clone(), failure });
+                (self.defragmenting, self.measured) = (false, None);
+            }
+            (Step::Etcd(EtcdStep::Measure { revision }), Ok(Done::Measured(bytes))) => {
+                self.measured = Some((now, *revision, *bytes));
+            }
             (Step::Etcd(EtcdStep::Hash { .. }), _) => {
                 self.hashed = Some(now);
                 self.hashes = if let Ok(Done::Hashes(hashes)) = outcome { hashes.clone() } else { Vec::new() };
@@ -153,7 +187,7 @@ impl Memory {
     fn forget_claim(&mut self) {
         (self.address_released, self.detached, self.address_ready, self.address_taken) = (false, false, false, false);
         (self.mount_failures, self.damage, self.catch_up, self.stuck_since) = (None, None, None, None);
-        self.dying_since = None;
+        (self.dying_since, self.next_etcd, self.trial_overdue) = (None, None, false);
     }
 
     pub(super) fn hear(&mut self, reports: &Reports, began: Moment) {

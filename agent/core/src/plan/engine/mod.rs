@@ -10,6 +10,6 @@ mod random;
 mod timers;
 
 pub use agent::{Agent, Plan};
-pub(super) use memory::Attach;
+pub(super) use memory::{Attach, Defragmented};
 pub(super) use pass::{Flow, Halt, Optional, Pass, act, idle, wait};
 pub(super) use timers::Timer;

@@ -12,7 +12,7 @@ use crate::config::Config;
 use crate::model::{Fault, Moment, Notes, Now};
 use crate::observe::{Me, Observable, Observations, Source};
 use crate::plan::Blocker;
-use crate::step::Step;
+use crate::step::{Done, Outcome, Step};
 
 /// How much older than its pace a look may be: enough for a slow API to answer.
 const USUAL_SLACK: Duration = Duration::from_secs(15);
@@ -76,6 +76,8 @@ pub struct Pass<'a> {
     pub main_wait: Option<&'a Blocker>,
     /// What keeps the member from running, whatever else is amiss.
     pub member_wait: Option<&'a Blocker>,
+    /// What keeps the member from the version that the config wants.
+    pub upgrade_wait: Option<&'a Blocker>,
     pub(super) seen: &'a Observations,
     pub(super) looks: &'a mut Looks,
     pub(super) attempts: &'a mut Attempts,
@@ -153,6 +155,21 @@ impl<'a> Pass<'a> {
     pub fn once(&self, step: impl Into<Step>) -> Flow {
         let step = step.into();
         if self.attempts.of(&step).is_some_and(|attempt| attempt.outcome.is_ok()) { Ok(()) } else { act(step) }
+    }
+
+    /// Takes the step unless it has lately succeeded, and gives what came of it.
+    pub fn result_of(&self, step: impl Into<Step>) -> Flow<Done> {
+        let step = step.into();
+        self.attempts.of(&step).and_then(|attempt| attempt.outcome.clone().ok()).map_or_else(|| act(step), Ok)
+    }
+
+    /// Takes the step unless it has ended within `span`, however it ended. For what is costly or rationed.
+    pub fn at_most_every(&mut self, span: Duration, step: impl Into<Step>) -> Flow<Outcome> {
+        let step = step.into();
+        match self.attempts.of(&step).map(|attempt| (attempt.ended, attempt.outcome.clone())) {
+            Some((ended, outcome)) if !self.has_passed(ended + span) => Ok(outcome),
+            _ => act(step),
+        }
     }
 
     /// Whether the step failed when it was last taken.

@@ -30,6 +30,9 @@ pub enum Timer {
     Fatal,
     TurnUnusable,
     Request,
+    Trial,
+    Versions,
+    Volunteering,
 }
 
 struct Running {

@@ -62,6 +62,7 @@ fn peers(pass: &Pass<'_>) -> Vec<Host> {
     if let Some(record) = last_record(pass) {
         let known = record.berths.values().filter(|entry| entry.member.or(entry.former_member).is_some());
         hosts.extend(known.map(|entry| entry.host.clone()));
+        hosts.extend(record.adoption.iter().flat_map(|it| &it.members).map(|member| member.host.clone()));
     } else if matches!(pass.last::<BucketRecord>(), Some(BucketRecord::Absent { .. })) {
         hosts.extend(places_where_a_member_could_be(pass));
     }

@@ -9,9 +9,9 @@ mod seat;
 pub(super) use focus::{focus, keep_watch};
 pub(super) use quorum::{
     Quorum, berth_of, is_serving, leading, may_be_alive, quorum, reported_voter, serves_as, serving,
-    serving_voters_besides, voters, voting,
+    serving_voters_besides, status_of, voters, voting,
 };
 pub(super) use record::{
     Current, last_record, live_reports, never_lived, record, record_if_prompt, report_is_silent, unpaused, wired_alike,
 };
-pub(super) use seat::{Standing, free_bytes, held, judge, last_stamp, mounted, release};
+pub(super) use seat::{Standing, free_bytes, held, is_defragmenting, judge, last_stamp, mounted, release};

@@ -158,3 +158,12 @@ pub fn serving_voters_besides<'a>(
     };
     Ok(voters(quorum.members).filter(|member| Some(member.id) != absent && serves(member)).collect())
 }
+
+/// What the member has just said of itself, if it answers.
+pub fn status_of<'a>(pass: &mut Pass<'a>, quorum: Quorum<'a>, member: &Member) -> Flow<Option<&'a MemberStatus>> {
+    if member.id == quorum.status.id {
+        return Ok(Some(quorum.status));
+    }
+    let probe = pass.look_closely::<Peers>(WATCHFUL)?.0.get(&member.host);
+    Ok(probe.and_then(Probe::status).filter(|status| status.id == member.id))
+}

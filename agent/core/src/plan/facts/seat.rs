@@ -2,7 +2,7 @@
 
 use super::pace::WATCHFUL;
 use crate::model::{Claim, ClaimPhase, NoteChange, Stamp};
-use crate::observe::{Disk, DiskHealth, Mounted, StampFile};
+use crate::observe::{Disk, DiskHealth, Mounted, StampFile, Unit};
 use crate::plan::Blocker;
 use crate::plan::engine::{Flow, Halt, Pass, act, idle, wait};
 use crate::record::Record;
@@ -35,6 +35,12 @@ pub fn free_bytes(pass: &Pass<'_>) -> Option<u64> {
         (Some(Disk::Mounted(mounted)), _) => Some(mounted.free_bytes),
         _ => None,
     }
+}
+
+/// A member that does so looks hung. The disk tells of it when another agent, or a person, made the call.
+pub fn is_defragmenting(pass: &Pass<'_>) -> bool {
+    let shows = matches!(pass.last::<Disk>(), Some(Disk::Mounted(Mounted { defragmenting: true, .. })));
+    matches!(pass.last::<Unit>(), Some(Unit::Running { .. })) && (shows || pass.memory.defragmenting)
 }
 
 /// Begins to give the berth up. The claim duty does the rest.

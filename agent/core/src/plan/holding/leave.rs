@@ -90,6 +90,9 @@ fn is_stack_going(pass: &mut Pass<'_>) -> Flow<bool> {
 
 /// A member that does not vote, or does not run, needs neither a successor nor the turn.
 fn has_nothing_to_lose(pass: &mut Pass<'_>) -> Flow<bool> {
+    if facts::is_defragmenting(pass) {
+        return wait(Blocker::Defragmenting);
+    }
     let is_running = matches!(pass.look::<Unit>(WATCHFUL)?, Unit::Running { .. });
     let probe = pass.look::<Probe>(WATCHFUL)?;
     let has_no_member = match pass.look::<Disk>(WATCHFUL).optional()? {

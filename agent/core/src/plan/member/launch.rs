@@ -2,13 +2,15 @@
 
 use std::path::Path;
 
+use super::settings::next_settings;
 use super::{Home, certificates, write_stamp};
 use crate::etcd::{EtcdVersion, Support};
 use crate::model::Stamp;
-use crate::observe::{DiskHealth, Exit, HostEtcd, LinkState, Running};
-use crate::plan::engine::{Flow, Pass, act, idle, wait};
+use crate::observe::{Data, DiskHealth, Exit, HostEtcd, LinkState, Running};
+use crate::plan::engine::{Flow, Halt, Pass, act, idle, wait};
 use crate::plan::facts::pace::{PATIENT, WATCHFUL};
-use crate::plan::{Blocker, facts};
+use crate::plan::{Blocker, facts, upgrade};
+use crate::record::Versions;
 use crate::step::{HostStep, Start, Step};
 
 /// The host's etcd, if a new member may run it.
@@ -37,20 +39,47 @@ fn supported_host_etcd<'a>(pass: &mut Pass<'a>) -> Flow<(EtcdVersion, &'a Path)>
     }
 }
 
-/// Puts the binaries on the volume. The data wins: a member keeps the etcd that it last ran, whatever the image has.
+/// Puts the binaries on the volume. The data wins: a member keeps the etcd that it last ran, whatever the image has, and
+/// a new one takes the cluster's minor.
 fn kept_etcd(pass: &mut Pass<'_>, Home { disk, stamp, .. }: Home<'_>) -> Flow<EtcdVersion> {
-    if let Some(version) = stamp.etcd.filter(|version| disk.binaries.contains(version)) {
-        return Ok(version);
-    }
-    let (version, directory) = if stamp.etcd.is_some() { supported_host_etcd(pass)? } else { host_etcd(pass)? };
-    if let Some(needed) = stamp.etcd.filter(|needed| needed.series() != version.series()) {
-        let why = format!("the data was last run with {needed}, which the volume no longer has; install that");
+    let record = facts::last_record(pass);
+    // With every volume lost, nobody can supply a version that the bucket lacks.
+    let can_supply =
+        |it: &&Versions| it.archive(it.needed()).is_some() || record.is_some_and(|it| it.recovery().is_none());
+    let versions = record.and_then(|record| record.etcd.as_ref()).filter(can_supply);
+    let fits = |version: &EtcdVersion| versions.is_none_or(|it| it.needed().series() == version.series());
+    let version = match stamp.etcd.filter(|version| disk.data == Data::Wal || fits(version)) {
+        Some(version) if disk.binaries.contains(&version) => return Ok(version),
+        Some(version) if versions.is_some_and(|versions| versions.archive(version).is_some()) => version,
+        Some(lost) => stand_in_for(pass, lost)?,
+        None => for_new_member(pass, versions)?,
+    };
+    upgrade::obtain(pass, version)?;
+    if stamp.etcd == Some(version) { Ok(version) } else { write_stamp(Stamp { etcd: Some(version), ..stamp.clone() }) }
+}
+
+fn stand_in_for(pass: &mut Pass<'_>, lost: EtcdVersion) -> Flow<EtcdVersion> {
+    let (version, _) = supported_host_etcd(pass)?;
+    if version.series() != lost.series() {
+        let why = format!("the data was last run with {lost}, which the volume no longer has; install that");
         return wait(Blocker::EtcdUnfit { version, why });
     }
-    if !disk.binaries.contains(&version) {
-        return act(HostStep::KeepBinaries { version, from: directory.to_owned() });
+    Ok(version)
+}
+
+fn for_new_member(pass: &mut Pass<'_>, versions: Option<&Versions>) -> Flow<EtcdVersion> {
+    let host = host_etcd(pass).map(|(version, _)| version);
+    let Some(versions) = versions else { return host };
+    let needed = versions.needed();
+    let fits = |version: EtcdVersion| version.series() == needed.series() && versions.declined(version).is_none();
+    match host {
+        Ok(version) if fits(version) => Ok(version),
+        Err(Halt::Wait(_)) if versions.archive(needed).is_some() || !pass.config.etcd.version.is_none_or(fits) => {
+            Ok(needed)
+        }
+        Ok(_) => Ok(needed),
+        halt => halt,
     }
-    write_stamp(Stamp { etcd: Some(version), ..stamp.clone() })
 }
 
 /// The etcd that a recovery can run here, whoever's data the volume has.
@@ -64,7 +93,8 @@ pub fn etcd_on_volume(pass: &mut Pass<'_>) -> Flow<EtcdVersion> {
 pub fn prepare(pass: &mut Pass<'_>, home: Home<'_>) -> Flow<Running> {
     let version = kept_etcd(pass, home)?;
     let trust = certificates::installed_trust(pass, home.claim)?;
-    Ok(Running { version, host: home.claim.address.host().clone(), private: home.stamp.member.is_none(), trust })
+    let (host, settings) = (home.claim.address.host().clone(), Some(next_settings(pass)));
+    Ok(Running { version, host, private: home.stamp.member.is_none(), trust, settings })
 }
 
 /// A new member must be reachable. The address duty says why it is not.
@@ -83,7 +113,7 @@ pub fn start(pass: &mut Pass<'_>, home: Home<'_>, bootstrap: Start, exit: Option
     }
     let step = Step::from(HostStep::StartEtcd { berth: home.claim.berth, bootstrap, with });
     match exit {
-        Some(Exit { death, status }) if pass.recent_failure(&step).is_none() && pass.is_backing_off(&step) => {
+        Some(Exit { death, status, .. }) if pass.recent_failure(&step).is_none() && pass.is_backing_off(&step) => {
             wait(Blocker::EtcdExited { death: death.clone(), status: status.clone() })
         }
         _ => act(step),

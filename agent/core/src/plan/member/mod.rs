@@ -7,8 +7,10 @@ mod launch;
 mod repair;
 mod restart;
 mod seal;
+mod settings;
 mod signal;
 mod supervise;
+mod trial;
 
 use std::sync::Arc;
 
@@ -17,8 +19,10 @@ pub(super) use join::{mark_used, remove_old_members, seat};
 pub(super) use launch::{etcd_on_volume, host_etcd};
 pub(super) use restart::restart_if_outdated;
 pub(super) use seal::unfinished_origin;
+pub(super) use settings::{apply_settings, note_way_back};
 pub(super) use signal::{fatal_wait, signal};
 pub(super) use supervise::known_damage;
+pub(super) use trial::conclude_trial;
 
 use super::engine::{Flow, Pass, act, idle, wait};
 use super::facts::Standing;
@@ -106,6 +110,7 @@ fn fresh_stamp(claim: &Claim, record: &Record) -> Stamp {
         member: None,
         etcd: None,
         seal: None,
+        trial: None,
         unknown: Unknown::new(),
     }
 }

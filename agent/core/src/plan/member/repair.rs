@@ -42,7 +42,7 @@ pub fn disown(pass: &mut Pass<'_>, Home { claim, disk, stamp }: Home<'_>) -> Flo
     if disk.data != Data::None {
         return act(HostStep::SetDataAside);
     }
-    write_stamp(Stamp { member: None, etcd: None, ..stamp.clone() })
+    write_stamp(Stamp { member: None, etcd: None, trial: None, ..stamp.clone() })
 }
 
 /// For a copy of another volume, or data from an earlier epoch.

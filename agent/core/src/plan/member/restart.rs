@@ -15,6 +15,9 @@ pub fn restart_if_outdated(pass: &mut Pass<'_>) -> Flow {
     if pass.memory.is_leaving() || (with.host == *claim.address.host() && with.trust == installed_trust(pass, claim)?) {
         return idle();
     }
+    if facts::is_defragmenting(pass) {
+        return idle();
+    }
     // A member that serves nobody has nothing to lose, and what it lacks may be why.
     if pass.look::<Probe>(WATCHFUL)?.status().is_none_or(|status| status.members.is_none()) {
         return if pass.steady(Timer::NotServing, pid, SETTLED * 2) { act(HostStep::StopEtcd) } else { idle() };

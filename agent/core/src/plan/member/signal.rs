@@ -3,6 +3,7 @@
 use crate::config::Config;
 use crate::model::{FaultKind, NoteChange, SignalForm, Verdict};
 use crate::plan::engine::{Flow, Pass, Timer, act, idle, wait};
+use crate::plan::upgrade::{self, Update};
 use crate::plan::{Blocker, facts, holding};
 use crate::step::{CloudStep, Step};
 
@@ -39,13 +40,22 @@ pub fn signal(pass: &mut Pass<'_>) -> Flow {
     };
     let mut failed = None;
     // A form that is refused must not hold up the others.
-    for form in forms(pass.config).filter(|form| is_open(form) && signalled.get(form) != Some(&verdict)) {
+    for form in forms(pass.config).filter(is_open) {
+        // Only an update waits for the group's. A launch hook that failed would end an instance that serves.
+        let (verdict, reason) = match (form, verdict, upgrade::update(pass)) {
+            (SignalForm::Group, Verdict::Success, Update::Pending) => continue,
+            (SignalForm::Group, Verdict::Success, Update::Failed(why)) => (Verdict::Failure, why),
+            _ => (verdict, reason.clone()),
+        };
+        if signalled.get(&form) == Some(&verdict) {
+            continue;
+        }
         let step = Step::from(match (form, pass.config.lifecycle.launch_hook.clone()) {
             (SignalForm::LaunchHook, Some(hook)) => match holding::own_group(pass) {
                 Ok(group) => CloudStep::CompleteHook { group, hook, instance: pass.me.instance.clone(), verdict },
                 Err(_) => continue,
             },
-            _ => CloudStep::Signal { form, verdict, reason: reason.clone() },
+            _ => CloudStep::Signal { form, verdict, reason },
         });
         if form == SignalForm::LaunchHook && pass.once(step.clone()).is_ok() {
             return act(NoteChange::Signalled(form, verdict));

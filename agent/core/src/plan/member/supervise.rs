@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Home, join, launch, repair};
+use super::{Home, join, launch, repair, trial};
 use crate::etcd::EtcdDeath;
 use crate::model::{Host, MemberId};
 use crate::observe::{Data, Exit, Member, MemberStatus, Peers, Probe, Running, Source, Unit};
@@ -18,8 +18,14 @@ pub fn supervise(pass: &mut Pass<'_>, home: Home<'_>, member: MemberId) -> Flow 
     match pass.look::<Unit>(WATCHFUL)? {
         // The founder's first run, which no client could reach.
         Unit::Running { with: Running { private: true, .. }, .. } => act(HostStep::StopEtcd),
-        Unit::Running { pid, with } => tend(pass, home, member, *pid, with),
-        Unit::Stopped { exit } if home.disk.data == Data::Wal => resume(pass, home, member, exit.as_ref()),
+        Unit::Running { pid, with } => {
+            trial::stop_if_overdue(pass, home, *pid, with)?;
+            tend(pass, home, member, *pid, with)
+        }
+        Unit::Stopped { exit } if home.disk.data == Data::Wal => {
+            let exit = trial::choose(pass, home, exit.as_ref())?;
+            resume(pass, home, member, exit)
+        }
         Unit::Stopped { exit } => start_learner(pass, home, member, exit.as_ref()),
     }
 }
@@ -113,6 +119,9 @@ fn tend(pass: &mut Pass<'_>, home: Home<'_>, member: MemberId, pid: u32, with: &
             return act(EtcdStep::UpdatePeerUrl { via: None, member, peer_url: host.peer_url(pass.config) });
         }
         return Ok(());
+    }
+    if facts::is_defragmenting(pass) {
+        return wait(Blocker::Defragmenting);
     }
     let is_overdue = pass.steady(Timer::Starting, pid, pass.config.etcd.start_timeout);
     if let Probe::Rejected { cause } = probe {

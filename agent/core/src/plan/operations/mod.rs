@@ -1,11 +1,14 @@
 //! Carries out the running request. How far it has come is read from the world, so any agent can go on with it.
 
+mod adoption;
+mod defrag;
 mod recover;
 mod relocate;
 mod replace;
 mod roll;
 mod rotate_ca;
 
+pub(super) use adoption::take_over;
 pub(super) use recover::{keep_survey, recover, recover_unasked, stay_out, volume_report};
 pub(super) use relocate::evacuate;
 
@@ -13,6 +16,8 @@ use super::engine::{Flow, Optional, Pass, idle};
 use super::facts::Current;
 use super::facts::pace::WATCHFUL;
 use super::{facts, permit};
+use crate::config::format_size;
+use crate::model::BerthName;
 use crate::record::{Change, Finished, Order, Request};
 
 /// etcd allocates two files of 64 MB for a new write-ahead log.
@@ -52,6 +57,13 @@ pub(super) fn carry_out(pass: &mut Pass<'_>) -> Flow {
         Order::Move { berth, subnet, zone } => relocate::relocate(pass, operation, *berth, subnet, zone),
         Order::RotateCa { from } => rotate_ca::rotate(pass, operation, *from),
         Order::DropOldCa { from } => rotate_ca::drop_old(pass, operation, *from),
+        Order::Defrag(left) => defrag::defrag(pass, operation, left),
+        Order::DropOldMembers => adoption::drop_old_members(pass, operation),
         Order::Recover(_) | Order::Other(_) => idle(),
     }
+}
+
+fn no_room(berth: BerthName, free: u64, needed: u64) -> String {
+    let (free, needed) = (format_size(free), format_size(needed));
+    format!("{berth}'s volume has {free} free, and needs {needed}; delete what is under aside/ on it, or enlarge it")
 }

@@ -24,6 +24,9 @@ pub fn replace(pass: &mut Pass<'_>, operation: Operation<'_>, berth: BerthName, 
         facts::serving(pass)?;
         return operation.finish();
     }
+    if facts::is_defragmenting(pass) {
+        return wait(Blocker::Defragmenting);
+    }
     if let Some(MemberStatus { members: Some(members), db_bytes, .. }) = pass.look::<Probe>(WATCHFUL)?.status() {
         if facts::voters(members).count() == 1 {
             return operation.fail(format!("{berth} is the only voter, so there is nobody to copy the data from"));

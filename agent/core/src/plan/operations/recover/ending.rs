@@ -6,7 +6,7 @@ use crate::plan::engine::{Flow, Halt, Pass, Timer, act, idle, wait};
 use crate::plan::facts::pace::SETTLED;
 use crate::plan::{Blocker, facts, member};
 use crate::prospects::{Candidate, Fate, Place, Remnant};
-use crate::record::{Advance, Goal, LastBackup};
+use crate::record::{Advance, LastBackup};
 use crate::step::{CloudStep, RecoveryStep};
 
 pub fn await_end(pass: &mut Pass<'_>, attempt: Attempt<'_>) -> Flow {
@@ -44,7 +44,7 @@ fn unsealed(remnant: &Remnant<'_>, next: &str) -> Flow {
 /// A restore gives the old data up anyway. A recovery waits for a volume that may be its best source.
 fn put_out(pass: &mut Pass<'_>, attempt: Attempt<'_>, remnant: &Remnant<'_>) -> Flow {
     let patience = pass.config.healing.fence_after;
-    let is_restore = !matches!(attempt.recovery.goal, Goal::Best { .. });
+    let is_restore = attempt.recovery.goal.is_restore();
     // A holder that reports gets the time to seal, even if it has been given up.
     let is_overdue = pass.steady(Timer::MemberSilent, remnant.volume, patience);
     let waits = || match is_overdue && !remnant.is_given_up {
@@ -78,7 +78,7 @@ fn put_out(pass: &mut Pass<'_>, attempt: Attempt<'_>, remnant: &Remnant<'_>) -> 
 pub fn back_up_the_end(pass: &mut Pass<'_>, attempt: Attempt<'_>) -> Flow {
     let Attempt { operation, recovery, claim, view, .. } = attempt;
     let record = operation.record;
-    if !pass.config.backup.enabled || matches!(recovery.goal, Goal::Best { .. }) || recovery.last_backup.is_some() {
+    if !pass.config.backup.enabled || !recovery.goal.is_restore() || recovery.last_backup.is_some() {
         return Ok(());
     }
     let Some(Candidate { place: Place::Volume { remnant, report }, reach }) = attempt.best() else { return Ok(()) };

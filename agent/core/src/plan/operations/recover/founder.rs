@@ -1,14 +1,14 @@
 //! The holder that makes the new epoch's first member.
 
 use super::Attempt;
-use crate::config::format_size;
-use crate::model::{BerthName, DataSource, Report, Staged, Staging};
+use crate::etcd::EtcdVersion;
+use crate::model::{DataSource, Report, Staged, Staging};
 use crate::observe::{Inventory, StagedData};
 use crate::plan::engine::{Flow, Pass, Timer, act, idle, wait};
 use crate::plan::facts::pace::{SETTLED, WATCHFUL};
 use crate::plan::holding::{Succession, succession};
-use crate::plan::operations::NEW_LOG_BYTES;
-use crate::plan::{Blocker, facts, member};
+use crate::plan::operations::{NEW_LOG_BYTES, no_room};
+use crate::plan::{Blocker, facts, member, upgrade};
 use crate::prospects::{Candidate, Place};
 use crate::record::{Advance, Goal, Phase};
 use crate::step::RecoveryStep;
@@ -64,8 +64,7 @@ pub fn found(pass: &mut Pass<'_>, attempt: Attempt<'_>, (from, source): (DataSou
     let Attempt { operation, recovery, claim, .. } = attempt;
     if let Some(Place::Volume { remnant, report }) = source.map(|source| source.place) {
         if recovery.phase == Phase::Preparing {
-            // A copy of the data is salvaged and then folded, beside the data itself.
-            let needed = report.data().map_or(0, |data| data.db_bytes * 2) + NEW_LOG_BYTES * 2;
+            let needed = room_to_salvage(report.data().map_or(0, |data| data.db_bytes));
             return match facts::free_bytes(pass).filter(|free| *free < needed) {
                 Some(free) => operation.fail(no_room(claim.berth, free, needed)),
                 None => attempt.advance(Advance::Seal),
@@ -100,37 +99,62 @@ pub fn found(pass: &mut Pass<'_>, attempt: Attempt<'_>, (from, source): (DataSou
     }
 }
 
+/// A copy of the data is salvaged and then restored, beside the data itself.
+pub fn room_to_salvage(db_bytes: u64) -> u64 {
+    (db_bytes + NEW_LOG_BYTES) * 2
+}
+
+/// In the middle of an upgrade that is the old version, whatever this member runs: only a soak leads past it.
+fn etcd_of_the_epoch(pass: &mut Pass<'_>, attempt: Attempt<'_>, own: EtcdVersion) -> Flow<EtcdVersion> {
+    let version = match (&attempt.recovery.goal, &attempt.operation.record.etcd) {
+        (Goal::Switch { etcd }, _) => *etcd,
+        (_, Some(versions)) => match versions.upgrade.as_ref().filter(|upgrade| upgrade.hurried) {
+            None if versions.needed().series() != own.series() && versions.archive(versions.needed()).is_some() => {
+                versions.needed()
+            }
+            _ => own,
+        },
+        (_, None) => own,
+    };
+    upgrade::obtain(pass, version).map(|()| version)
+}
+
 fn stage<'a>(pass: &mut Pass<'a>, attempt: Attempt<'_>, from: DataSource) -> Flow<&'a Staged> {
     let Attempt { operation, recovery, claim, view, .. } = attempt;
     let asked = match &recovery.goal {
-        Goal::Backup(point) => point.revision,
-        Goal::Import { revision, .. } => *revision,
-        Goal::Best { at_least } => at_least.at_most(),
+        Goal::Backup(point) => Some(point.revision),
+        Goal::Import { revision, .. } => Some(*revision),
+        Goal::Best { at_least } => Some(at_least.at_most()),
+        // Nothing that was served is lost, so watches can go on where they were.
+        Goal::Switch { .. } => None,
     };
-    let highest = view.highest_revision(&operation.record).max(asked);
+    let highest = asked.map(|asked| view.highest_revision(&operation.record).max(asked));
+    let own = member::etcd_on_volume(pass)?;
+    let etcd = etcd_of_the_epoch(pass, attempt, own)?;
+    let is_own_data = matches!(from, DataSource::Volume { .. });
     // A record that was lost may have told of epochs of which nothing else is left.
     let strides = if operation.record.knows_members() { 2 } else { 10 };
     let wanted = Staging {
         epoch: operation.record.epoch_after(operation.request),
         berth: claim.berth,
         host: claim.address.host().clone(),
-        etcd: member::etcd_on_volume(pass)?,
+        etcd,
         from,
-        first_revision: (highest / STRIDE + strides).saturating_mul(STRIDE),
+        source_etcd: Some(own).filter(|own| is_own_data && *own != etcd),
+        first_revision: highest.map(|highest| (highest / STRIDE + strides).saturating_mul(STRIDE)),
     };
     if let StagedData::Ready(staged) = pass.look::<StagedData>(WATCHFUL)? {
         // The old epoch has gone on writing since, which is no reason to start over.
         let first_revision = staged.staging.first_revision;
-        if first_revision > highest.saturating_add(STRIDE / 2)
+        if highest.is_none_or(|highest| first_revision > Some(highest.saturating_add(STRIDE / 2)))
             && staged.staging == (Staging { first_revision, ..wanted.clone() })
         {
             return Ok(staged);
         }
     }
-    let is_own_data = matches!(wanted.from, DataSource::Volume { .. });
     let step = RecoveryStep::Stage(Box::new(wanted));
     match pass.memory.refusal_of(&step) {
-        Some(why) if is_own_data => {
+        Some(why) if is_own_data && asked.is_some() => {
             operation.fail(format!("{why}; `berth recover --give-up {}` does without it", claim.berth))
         }
         Some(why) => operation.fail(why.to_owned()),
@@ -146,7 +170,7 @@ fn ensure_others_have_room(Attempt { operation, recovery, claim, view, .. }: Att
         let volume = report.volume.as_ref().and_then(|volume| view.inventory.volume(volume));
         volume.is_some_and(|volume| volume.holder() == Some(&report.instance))
     };
-    for report in view.every_report.iter().filter(|it| is_holders(it) && !matches!(recovery.goal, Goal::Best { .. })) {
+    for report in view.every_report.iter().filter(|it| is_holders(it) && recovery.goal.is_restore()) {
         if let (Some(berth), Some(free)) = (report.berth, report.free_bytes)
             && berth != claim.berth
             && !recovery.given_up.contains(&berth)
@@ -157,9 +181,4 @@ fn ensure_others_have_room(Attempt { operation, recovery, claim, view, .. }: Att
         }
     }
     Ok(())
-}
-
-fn no_room(berth: BerthName, free: u64, needed: u64) -> String {
-    let (free, needed) = (format_size(free), format_size(needed));
-    format!("{berth}'s volume has {free} free, and needs {needed}; delete what is under aside/ on it, or enlarge it")
 }

@@ -4,6 +4,7 @@
 mod automatic;
 mod ending;
 mod founder;
+mod switch;
 mod unsealable;
 mod view;
 
@@ -90,6 +91,9 @@ pub fn recover(pass: &mut Pass<'_>) -> Flow {
     view.confirm_losses(pass, &prospects)?;
     provide_keys(pass, disk, &prospects)?;
 
+    if let Goal::Switch { etcd } = recovery.goal {
+        return switch::switch(pass, attempt, etcd);
+    }
     if recovery.phase == Phase::Sealing {
         // Whoever is to found, somebody must be able to end the old epoch.
         founder::appoint(pass, attempt, None).optional()?;
@@ -117,6 +121,7 @@ fn source<'a>(pass: &mut Pass<'_>, attempt: Attempt<'a>) -> Flow<(DataSource, Op
             return Ok((DataSource::Import { name: name.clone(), bytes: *bytes }, None));
         }
         Goal::Best { at_least } => *at_least,
+        Goal::Switch { .. } => return idle(),
     };
     if let Some(unread) =
         prospects.unread().next().filter(|_| !prospects.sealed_hold_every_write(&operation.request.id))
