@@ -18,7 +18,7 @@ Metadata:
       - Label: {default: Software}
         Parameters: [AgentSha256, EtcdVersion, EtcdSha256]
       - Label: {default: Access}
-        Parameters: [ClientCidr, SessionManager, ExtraPolicyArns, PermissionsBoundaryArn]
+        Parameters: [ClientCidr, PeerCidr, SessionManager, ExtraPolicyArns, PermissionsBoundaryArn]
       - Label: {default: Timeouts}
         Parameters: [CreateTimeout, UpdateTimeout, HookTimeout]
 
@@ -101,6 +101,11 @@ Parameters:
     Description: A range that may reach the client and metrics ports, besides the clients' security group.
     Default: ""
     AllowedPattern: "([0-9]{1,3}([.][0-9]{1,3}){3}/[0-9]{1,2})?"
+  PeerCidr:
+    Type: String
+    Description: A range that may reach the client and peer ports. It is for the old members, during `berth migrate`.
+    Default: ""
+    AllowedPattern: "([0-9]{1,3}([.][0-9]{1,3}){3}/[0-9]{1,2})?"
   ImageId:
     Type: AWS::EC2::Image::Id
     Description: Amazon Linux 2023, Ubuntu 22.04 or later, Debian 12 or later, or an image of your own with the agent.
@@ -112,7 +117,7 @@ Parameters:
     ConstraintDescription: must be empty, or 64 lower-case hex digits
   EtcdVersion:
     Type: String
-    Description: The etcd release that new volumes get, such as 3.5.30. Empty means whichever the image has.
+    Description: The wanted etcd release, such as 3.5.30. A change upgrades the cluster. Empty means whichever the image has.
     Default: ""
     AllowedPattern: "([0-9]+[.][0-9]+[.][0-9]+)?"
     ConstraintDescription: must be empty, or three numbers with no v in front
@@ -128,7 +133,7 @@ Parameters:
     AllowedPattern: "[a-z0-9-]+[.][a-z0-9-]+"
   VolumeSize:
     Type: Number
-    Description: The size of each member's gp3 volume, in GiB.
+    Description: The size of each member's gp3 volume, in GiB. It can grow, and never shrinks.
     Default: 20
     MinValue: 1
     MaxValue: 16384
@@ -249,6 +254,7 @@ Conditions:
   HasServiceName: !Not [!Equals [!Ref ServiceName, ""]]
   AgentOwnsServiceName: !And [!Condition HasServiceName, !Condition HasHostedZone]
   HasClientCidr: !Not [!Equals [!Ref ClientCidr, ""]]
+  HasPeerCidr: !Not [!Equals [!Ref PeerCidr, ""]]
   HasVolumeKey: !Not [!Equals [!Ref VolumeKmsKeyArn, ""]]
   HasBackupKey: !Not [!Equals [!Ref BackupKmsKeyArn, ""]]
   HasBackupCopy: !Not [!Equals [!Ref BackupCopyBucket, ""]]
@@ -302,6 +308,7 @@ Resources:
         - !If [HasClientCidr, {IpProtocol: tcp, FromPort: 2379, ToPort: 2379, CidrIp: !Ref ClientCidr}, !Ref AWS::NoValue]
         - {IpProtocol: tcp, FromPort: 2381, ToPort: 2381, SourceSecurityGroupId: !Ref ClientSecurityGroup}
         - !If [HasClientCidr, {IpProtocol: tcp, FromPort: 2381, ToPort: 2381, CidrIp: !Ref ClientCidr}, !Ref AWS::NoValue]
+        - !If [HasPeerCidr, {IpProtocol: tcp, FromPort: 2379, ToPort: 2380, CidrIp: !Ref PeerCidr}, !Ref AWS::NoValue]
 
   PeerIngress:
     Type: AWS::EC2::SecurityGroupIngress
@@ -352,6 +359,12 @@ Resources:
                 Condition:
                   StringEquals: {"aws:ResourceTag/berth:cluster": !Ref ClusterName}
                   ForAllValues:StringEquals: {"aws:TagKeys": [berth:state]}
+              - Sid: GrowVolumes
+                Effect: Allow
+                Action: ec2:ModifyVolume
+                Resource: "*"
+                Condition:
+                  StringEquals: {"aws:ResourceTag/berth:cluster": !Ref ClusterName}
               - Sid: CreateVolumes
                 Effect: Allow
                 Action: ec2:CreateVolume
@@ -455,7 +468,7 @@ Resources:
                 Effect: Allow
                 Action: s3:GetObject
                 Resource: !Sub arn:${AWS::Partition}:s3:::${Bucket}/${BucketPrefix}${ClusterName}/*
-              - Sid: WriteObjects # Not the staged software and templates, which others run.
+              - Sid: WriteObjects # Not the staged agent and templates, which others run.
                 Effect: Allow
                 Action: s3:PutObject
                 Resource:
@@ -465,6 +478,12 @@ Resources:
                   - !Sub arn:${AWS::Partition}:s3:::${Bucket}/${BucketPrefix}${ClusterName}/pki/*
                   - !Sub arn:${AWS::Partition}:s3:::${Bucket}/${BucketPrefix}${ClusterName}/record.json
                   - !Sub arn:${AWS::Partition}:s3:::${Bucket}/${BucketPrefix}${ClusterName}/reports/*
+              - Sid: ArchiveEtcd # Only with If-None-Match, so that no node can spoil an archive that is there.
+                Effect: Allow
+                Action: s3:PutObject
+                Resource: !Sub arn:${AWS::Partition}:s3:::${Bucket}/${BucketPrefix}${ClusterName}/software/etcd-*
+                Condition:
+                  "Null": {"s3:if-none-match": "false"}
               - Sid: DeleteObjects
                 Effect: Allow
                 Action: s3:DeleteObject

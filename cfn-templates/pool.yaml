@@ -12,13 +12,13 @@ Metadata:
       - Label: {default: Addresses}
         Parameters: [AddressKind, DomainName, ServiceName, HostedZoneId]
       - Label: {default: Instances and volumes}
-        Parameters: [ImageId, InstanceType, VolumeSize, VolumeKmsKeyArn, AgentConfig, ExtraUserData]
+        Parameters: [ImageId, InstanceType, VolumeSize, VolumeIops, VolumeThroughput, VolumeKmsKeyArn, AgentConfig, ExtraUserData]
       - Label: {default: Backups}
         Parameters: [BackupKmsKeyArn, BackupCopyBucket, BackupCopyRegion, BackupCopyPrefix, BackupCopyKmsKeyArn]
       - Label: {default: Software}
         Parameters: [AgentSha256, EtcdVersion, EtcdSha256]
       - Label: {default: Access}
-        Parameters: [ClientCidr, SessionManager, ExtraPolicyArns, PermissionsBoundaryArn]
+        Parameters: [ClientCidr, PeerCidr, SessionManager, ExtraPolicyArns, PermissionsBoundaryArn]
       - Label: {default: Timeouts}
         Parameters: [CreateTimeout, UpdateTimeout, HookTimeout]
 
@@ -86,6 +86,11 @@ Parameters:
     Description: A range that may reach the client and metrics ports, besides the clients' security group.
     Default: ""
     AllowedPattern: "([0-9]{1,3}([.][0-9]{1,3}){3}/[0-9]{1,2})?"
+  PeerCidr:
+    Type: String
+    Description: A range that may reach the client and peer ports. It is for the old members, during `berth migrate`.
+    Default: ""
+    AllowedPattern: "([0-9]{1,3}([.][0-9]{1,3}){3}/[0-9]{1,2})?"
   ImageId:
     Type: AWS::EC2::Image::Id
     Description: Amazon Linux 2023, Ubuntu 22.04 or later, Debian 12 or later, or an image of your own with the agent.
@@ -97,7 +102,7 @@ Parameters:
     ConstraintDescription: must be empty, or 64 lower-case hex digits
   EtcdVersion:
     Type: String
-    Description: The etcd release that new volumes get, such as 3.5.30. Empty means whichever the image has.
+    Description: The wanted etcd release, such as 3.5.30. A change upgrades the cluster. Empty means whichever the image has.
     Default: ""
     AllowedPattern: "([0-9]+[.][0-9]+[.][0-9]+)?"
     ConstraintDescription: must be empty, or three numbers with no v in front
@@ -113,10 +118,22 @@ Parameters:
     AllowedPattern: "[a-z0-9-]+[.][a-z0-9-]+"
   VolumeSize:
     Type: Number
-    Description: The size of each member's gp3 volume, in GiB.
+    Description: The size of each member's gp3 volume, in GiB. It can grow, and never shrinks.
     Default: 20
     MinValue: 1
     MaxValue: 16384
+  VolumeIops:
+    Type: String
+    Description: Each volume's IOPS. Empty means gp3's 3000.
+    Default: ""
+    AllowedPattern: "([1-9][0-9]{3,4})?"
+    ConstraintDescription: must be empty, or a number from 3000 to 80000
+  VolumeThroughput:
+    Type: String
+    Description: Each volume's throughput, in MiB/s. Empty means gp3's 125.
+    Default: ""
+    AllowedPattern: "([1-9][0-9]{2,3})?"
+    ConstraintDescription: must be empty, or a number from 125 to 2000
   VolumeKmsKeyArn:
     Type: String
     Description: The key that encrypts the volumes. Empty means the account's default key for EBS.
@@ -248,6 +265,7 @@ Conditions:
   HasServiceName: !Not [!Equals [!Ref ServiceName, ""]]
   AgentOwnsServiceName: !And [!Condition HasServiceName, !Condition HasHostedZone]
   HasClientCidr: !Not [!Equals [!Ref ClientCidr, ""]]
+  HasPeerCidr: !Not [!Equals [!Ref PeerCidr, ""]]
   HasVolumeKey: !Not [!Equals [!Ref VolumeKmsKeyArn, ""]]
   HasBackupKey: !Not [!Equals [!Ref BackupKmsKeyArn, ""]]
   HasBackupCopy: !Not [!Equals [!Ref BackupCopyBucket, ""]]
@@ -257,6 +275,8 @@ Conditions:
   HasBoundary: !Not [!Equals [!Ref PermissionsBoundaryArn, ""]]
   UsesSessionManager: !Equals [!Ref SessionManager, "true"]
   InUsEast1: !Equals [!Ref AWS::Region, us-east-1]
+  HasVolumeIops: !Not [!Equals [!Ref VolumeIops, ""]]
+  HasVolumeThroughput: !Not [!Equals [!Ref VolumeThroughput, ""]]
   RepeatsSubnet1: !Equals [!Ref Subnet1, !Ref Subnet0]
   RepeatsSubnet2: !Or [!Equals [!Ref Subnet2, !Ref Subnet0], !Equals [!Ref Subnet2, !Ref Subnet1]]
 
@@ -277,6 +297,7 @@ Resources:
         - !If [HasClientCidr, {IpProtocol: tcp, FromPort: 2379, ToPort: 2379, CidrIp: !Ref ClientCidr}, !Ref AWS::NoValue]
         - {IpProtocol: tcp, FromPort: 2381, ToPort: 2381, SourceSecurityGroupId: !Ref ClientSecurityGroup}
         - !If [HasClientCidr, {IpProtocol: tcp, FromPort: 2381, ToPort: 2381, CidrIp: !Ref ClientCidr}, !Ref AWS::NoValue]
+        - !If [HasPeerCidr, {IpProtocol: tcp, FromPort: 2379, ToPort: 2380, CidrIp: !Ref PeerCidr}, !Ref AWS::NoValue]
 
   PeerIngress:
     Type: AWS::EC2::SecurityGroupIngress
@@ -327,6 +348,12 @@ Resources:
                 Condition:
                   StringEquals: {"aws:ResourceTag/berth:cluster": !Ref ClusterName}
                   ForAllValues:StringEquals: {"aws:TagKeys": [berth:state]}
+              - Sid: GrowVolumes
+                Effect: Allow
+                Action: ec2:ModifyVolume
+                Resource: "*"
+                Condition:
+                  StringEquals: {"aws:ResourceTag/berth:cluster": !Ref ClusterName}
               - !If
                 - UsesEni
                 - {Sid: ObserveInterfaces, Effect: Allow, Action: [ec2:DescribeNetworkInterfaces, ec2:DescribeSubnets], Resource: "*"}
@@ -397,7 +424,7 @@ Resources:
                 Effect: Allow
                 Action: s3:GetObject
                 Resource: !Sub arn:${AWS::Partition}:s3:::${Bucket}/${BucketPrefix}${ClusterName}/*
-              - Sid: WriteObjects # Not the staged software and templates, which others run.
+              - Sid: WriteObjects # Not the staged agent and templates, which others run.
                 Effect: Allow
                 Action: s3:PutObject
                 Resource:
@@ -407,6 +434,12 @@ Resources:
                   - !Sub arn:${AWS::Partition}:s3:::${Bucket}/${BucketPrefix}${ClusterName}/pki/*
                   - !Sub arn:${AWS::Partition}:s3:::${Bucket}/${BucketPrefix}${ClusterName}/record.json
                   - !Sub arn:${AWS::Partition}:s3:::${Bucket}/${BucketPrefix}${ClusterName}/reports/*
+              - Sid: ArchiveEtcd # Only with If-None-Match, so that no node can spoil an archive that is there.
+                Effect: Allow
+                Action: s3:PutObject
+                Resource: !Sub arn:${AWS::Partition}:s3:::${Bucket}/${BucketPrefix}${ClusterName}/software/etcd-*
+                Condition:
+                  "Null": {"s3:if-none-match": "false"}
               - Sid: DeleteObjects
                 Effect: Allow
                 Action: s3:DeleteObject
@@ -490,6 +523,8 @@ Resources:
       AvailabilityZone: !Ref Zone0
       VolumeType: gp3
       Size: !Ref VolumeSize
+      Iops: !If [HasVolumeIops, !Ref VolumeIops, !Ref AWS::NoValue]
+      Throughput: !If [HasVolumeThroughput, !Ref VolumeThroughput, !Ref AWS::NoValue]
       Encrypted: true
       KmsKeyId: !If [HasVolumeKey, !Ref VolumeKmsKeyArn, !Ref AWS::NoValue]
       Tags: [{Key: berth:cluster, Value: !Ref ClusterName}, {Key: berth:name, Value: etcd-0}]
@@ -529,6 +564,8 @@ Resources:
       AvailabilityZone: !Ref Zone1
       VolumeType: gp3
       Size: !Ref VolumeSize
+      Iops: !If [HasVolumeIops, !Ref VolumeIops, !Ref AWS::NoValue]
+      Throughput: !If [HasVolumeThroughput, !Ref VolumeThroughput, !Ref AWS::NoValue]
       Encrypted: true
       KmsKeyId: !If [HasVolumeKey, !Ref VolumeKmsKeyArn, !Ref AWS::NoValue]
       Tags: [{Key: berth:cluster, Value: !Ref ClusterName}, {Key: berth:name, Value: etcd-1}]
@@ -568,6 +605,8 @@ Resources:
       AvailabilityZone: !Ref Zone2
       VolumeType: gp3
       Size: !Ref VolumeSize
+      Iops: !If [HasVolumeIops, !Ref VolumeIops, !Ref AWS::NoValue]
+      Throughput: !If [HasVolumeThroughput, !Ref VolumeThroughput, !Ref AWS::NoValue]
       Encrypted: true
       KmsKeyId: !If [HasVolumeKey, !Ref VolumeKmsKeyArn, !Ref AWS::NoValue]
       Tags: [{Key: berth:cluster, Value: !Ref ClusterName}, {Key: berth:name, Value: etcd-2}]

@@ -6,7 +6,7 @@ use crate::model::tag;
 
 /// On an instance's primary interface, where the cluster's own tag would make it look like a berth's address.
 pub const NODE_OF: &str = "berth:node-of";
-/// Not the staged software and templates, which others run.
+/// Not the staged agent and templates, which others run.
 const WRITTEN: [&str; 6] = ["backups/*", "clients/*", "failures/*", "pki/*", "record.json", "reports/*"];
 
 impl Scope {
@@ -30,9 +30,16 @@ impl Scope {
             allow("Observe", &observe, [ANY]),
             self.on_own("ClaimAndFence", &["ec2:AttachVolume", "ec2:DetachVolume", "ec2:TerminateInstances"]),
             self.set_volume_tag("MarkVolumes", tag::STATE),
+            self.on_own("GrowVolumes", &["ec2:ModifyVolume"]),
             self.on_own("LeaveAndReplace", &leave),
             allow("ReadObjects", &["s3:GetObject"], self.objects([ANY])),
             allow("WriteObjects", &["s3:PutObject"], self.objects(WRITTEN)),
+            // Only with `If-None-Match`, so that no node can spoil an archive that is there.
+            allow("ArchiveEtcd", &["s3:PutObject"], self.objects(["software/etcd-*"])).when(
+                "Null",
+                "s3:if-none-match",
+                ["false"],
+            ),
             allow(
                 "DeleteObjects",
                 &["s3:DeleteObject"],
