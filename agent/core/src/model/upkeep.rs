@@ -20,6 +20,8 @@ pub struct UpkeepReport {
     pub no_space: bool,
     /// About what a compaction would leave too. Only the leader's agent measures it, and only under that alarm.
     pub live_bytes: Option<u64>,
+    /// The revision at which it did.
+    pub live_revision: Option<i64>,
     pub filesystem_bytes: Option<u64>,
     /// Absent while the maintenance window is open, or there is none.
     pub window_opens: Option<Timestamp>,
@@ -29,6 +31,6 @@ pub struct UpkeepReport {
 impl UpkeepReport {
     /// Without the figures that move with every write.
     pub(super) fn state(&self) -> impl PartialEq {
-        (self.wanted_etcd, &self.kept_etcd, self.quota, self.no_space, self.live_bytes, self.filesystem_bytes)
+        (self.wanted_etcd, &self.kept_etcd, self.quota, self.no_space, self.live_revision, self.filesystem_bytes)
     }
 }

@@ -161,6 +161,7 @@ blockers! {
     "defragmenting" Defragmenting => "etcd is defragmenting its database, and answers nothing until that ends";
     "volume_at_ceiling" VolumeAtCeiling { volume: VolumeId }
         => "{volume} is short of room, and as large as disk.max_size allows; raise that, or delete what is under aside/ on it";
+    "quota_too_low" QuotaTooLow => "the cluster's database is larger than etcd.quota, so joining would stop its writes; raise that";
     "adopting" Adopting => "the cluster still has members of another tool; `berth migrate finish` removes them";
 
     "paused" Paused { until: Timestamp } => "automatic changes are paused until {until}; `berth resume` ends the pause";
@@ -192,6 +193,7 @@ impl Blocker {
             | Self::BadDocument { .. }
             | Self::WiringDiffers { .. }
             | Self::SoleMember { .. }
+            | Self::QuotaTooLow
             | Self::EtcdMissing { .. }
             | Self::EtcdUnfetched { .. }
             | Self::EtcdUnfit { .. } => 2,

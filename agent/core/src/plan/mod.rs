@@ -21,4 +21,5 @@ mod upgrade;
 pub use blocker::Blocker;
 pub use duty::Lane;
 pub use engine::{Agent, Plan};
+pub use maintenance::room_to_defragment;
 pub use situation::{Serving, Situation};

@@ -153,7 +153,7 @@ pub fn hand_over_leadership(pass: &mut Pass<'_>) -> Flow {
 fn is_staying(pass: &Pass<'_>, member: MemberId) -> bool {
     let is_unwanted = facts::last_record(pass).is_some_and(|record| {
         record.berths.iter().any(|(berth, entry)| entry.member == Some(member) && !record.wants(*berth))
-            || record.adoption.iter().flat_map(|it| &it.members).any(|old| old.id == member)
+            || record.is_old_member(member)
     });
     let mut reports = pass.last::<Reports>().into_iter().flat_map(|reports| &reports.0);
     let is_leaving = |report: &Report| report.leaving && report.member.as_ref().is_some_and(|it| it.id == member);

@@ -3,6 +3,7 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::Record;
 use crate::model::{Host, MemberId, Unknown};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -21,4 +22,10 @@ pub struct OldMember {
     pub name: String,
     /// The host in its peer URL, where it serves clients too.
     pub host: Host,
+}
+
+impl Record {
+    pub fn is_old_member(&self, member: MemberId) -> bool {
+        self.adoption.iter().flat_map(|adoption| &adoption.members).any(|old| old.id == member)
+    }
 }

@@ -102,6 +102,8 @@ pub enum Refusal {
     NeedsSwitch(EtcdVersion),
     #[error("the old members cannot be sealed, so a new epoch could run beside them; run `berth migrate finish` first")]
     Adopting,
+    #[error("the old members would not trust new CAs; run `berth migrate finish` first")]
+    SharedCas,
 }
 
 impl Record {
@@ -184,6 +186,8 @@ impl Record {
             Change::File(request) => {
                 require(self.cluster_id().is_some(), Refusal::NotFounded)?;
                 require(self.adoption.is_none() || !matches!(request.order, Order::Recover(_)), Refusal::Adopting)?;
+                let changes_trust = matches!(request.order, Order::RotateCa { .. } | Order::DropOldCa { .. });
+                require(self.adoption.is_none() || !changes_trust, Refusal::SharedCas)?;
                 if let Some(running) = &self.request {
                     // What lost quorum has stalled must not stand in the way of its cure.
                     require(request.order.displaces(&running.order), Refusal::Busy(running.order.to_string()))?;

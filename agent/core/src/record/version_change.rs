@@ -103,8 +103,11 @@ impl Versions {
     }
 
     fn settle(&mut self, version: EtcdVersion) {
-        let was_upgraded = self.upgrade.take().is_some_and(|upgrade| upgrade.is_taken_by(version));
-        if version.series() < self.settled.series() {
+        let ended = self.upgrade.take();
+        let was_upgraded = ended.as_ref().is_some_and(|upgrade| upgrade.is_taken_by(version));
+        // A repeated rollback must not go a second step back.
+        let was_rolled_back = !was_upgraded && ended.as_ref().is_some_and(Upgrade::is_reversed);
+        if was_rolled_back || version.series() < self.settled.series() {
             self.previous = None;
         } else if version != self.settled && (was_upgraded || version.series() > self.settled.series()) {
             self.previous = Some(self.settled);

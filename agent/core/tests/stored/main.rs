@@ -3,6 +3,7 @@
 mod backups;
 mod changes;
 mod recovery;
+mod versions;
 
 use berth_core::model::{BadDocument, Notes, Report, Staged, Stamp, Stored};
 use berth_core::record::{Change, Order, Purpose, Record};

@@ -17,7 +17,9 @@ pub fn point_service_name(pass: &mut Pass<'_>) -> Flow {
     let voters = facts::serving_voters_besides(pass, quorum, None)?;
     let PeerAddresses(addresses) = pass.look::<PeerAddresses>(WATCHFUL)?;
     let mut ips = BTreeSet::new();
-    for voter in voters {
+    // The certificates of another tool's members lack the name.
+    let record = facts::last_record(pass);
+    for voter in voters.into_iter().filter(|voter| facts::berth_of(voter, record).is_some()) {
         match addresses.get(&voter.host) {
             Some(found) if !found.is_empty() => ips.extend(found),
             _ => return wait(Blocker::VoterUnresolved { name: name.into(), host: voter.host.clone() }),

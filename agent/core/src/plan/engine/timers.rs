@@ -33,6 +33,7 @@ pub enum Timer {
     Trial,
     Versions,
     Volunteering,
+    Withdrawing,
 }
 
 struct Running {

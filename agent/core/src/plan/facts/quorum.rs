@@ -43,6 +43,9 @@ pub fn voters(members: &[Member]) -> impl Iterator<Item = &Member> {
 
 /// A member has its berth's name only once it has started.
 pub fn berth_of(member: &Member, record: Option<&Record>) -> Option<BerthName> {
+    if record.is_some_and(|record| record.is_old_member(member.id)) {
+        return None;
+    }
     member.name.parse().ok().or_else(|| {
         let entries = || record.into_iter().flat_map(|record| &record.berths);
         let by_id = entries().find(|(_, entry)| entry.member == Some(member.id));

@@ -9,7 +9,7 @@ use crate::observe::{Disk, Groups, Inventory, Lifecycle, Probe, Source, StackSta
 use crate::plan::engine::{Flow, Halt, Optional, Pass, Timer, idle, wait};
 use crate::plan::facts::pace::{PATIENT, SETTLED, SOON, WATCHFUL};
 use crate::plan::permit::{hand_over_leadership, permit};
-use crate::plan::{Blocker, cluster, facts};
+use crate::plan::{Blocker, cluster, facts, operations};
 use crate::record::Purpose;
 
 /// A Spot notice gives two minutes. The rest is for stopping and detaching.
@@ -31,7 +31,11 @@ pub fn leave(pass: &mut Pass<'_>) -> Flow {
         return idle();
     }
     let deadline = pass.memory.spot_notice.map_or(Moment::NEVER, |noticed| noticed + SPOT_PATIENCE);
-    if pass.has_passed(deadline) || is_stack_going(pass)? {
+    let is_overdue = pass.has_passed(deadline);
+    if is_overdue || is_stack_going(pass)? {
+        if !is_overdue {
+            operations::withdraw(pass)?;
+        }
         hand_over_in_a_hurry(pass)?;
         return facts::release(claim);
     }

@@ -4,7 +4,6 @@ use std::time::Duration;
 
 use super::await_window;
 use crate::model::{Fault, Token};
-use crate::observe::MemberStatus;
 use crate::plan::engine::{Defragmented, Flow, Optional, Pass, act, idle, wait};
 use crate::plan::permit::permit;
 use crate::plan::{Blocker, facts};
@@ -18,8 +17,8 @@ const SPARE_BYTES: u64 = 80 << 20;
 const MEASURING_GAP: Duration = Duration::from_secs(30);
 
 /// etcd writes a second file beside the first, and crashes if that does not fit.
-pub fn room_to_defragment(status: &MemberStatus) -> u64 {
-    status.db_used_bytes + status.db_used_bytes / 4 + SPARE_BYTES
+pub fn room_to_defragment(db_used_bytes: u64) -> u64 {
+    db_used_bytes + db_used_bytes / 4 + SPARE_BYTES
 }
 
 pub fn defragment_if_due(pass: &mut Pass<'_>) -> Flow {
@@ -46,7 +45,7 @@ pub fn defragment_if_due(pass: &mut Pass<'_>) -> Flow {
         return idle();
     }
     await_window(pass, "a defragmentation")?;
-    if facts::mounted(pass)?.1.free_bytes < room_to_defragment(quorum.status) {
+    if facts::mounted(pass)?.1.free_bytes < room_to_defragment(quorum.status.db_used_bytes) {
         return wait(Blocker::NoRoom { berth: claim.berth });
     }
     permit(pass, Purpose::Restart)?.defragment(None)

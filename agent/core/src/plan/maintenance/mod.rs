@@ -3,7 +3,8 @@
 mod defrag;
 mod growth;
 
-pub(super) use defrag::{defragment, defragment_if_due, measure, room_to_defragment};
+pub use defrag::room_to_defragment;
+pub(super) use defrag::{defragment, defragment_if_due, measure};
 pub(super) use growth::{grow_filesystem, grow_volume};
 
 use jiff::Timestamp;
@@ -35,6 +36,7 @@ pub(super) fn report(pass: &Pass<'_>, running: Option<&Running>, status: Option<
         db_used_bytes: status.map(|status| status.db_used_bytes),
         no_space,
         live_bytes: pass.memory.measured.filter(|_| no_space).map(|(.., bytes)| bytes),
+        live_revision: pass.memory.measured.filter(|_| no_space).map(|(_, revision, _)| revision),
         filesystem_bytes: disk.map(|disk| disk.filesystem_bytes),
         window_opens: window_opens(pass),
         holds_scale_in: pass.config.maintenance.hold_scale_in,

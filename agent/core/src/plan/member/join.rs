@@ -54,6 +54,10 @@ pub fn join(pass: &mut Pass<'_>, home: Home<'_>, record: Current<'_>) -> Flow {
     if let Some(other) = quorum.members.iter().find(|member| member.learner) {
         return await_other_learner(pass, quorum, &record, other);
     }
+    // The alarm of one member stops the writes of all.
+    if record.adoption.is_some() && quorum.status.db_bytes >= pass.config.etcd.quota {
+        return wait(Blocker::QuotaTooLow);
+    }
     act(EtcdStep::AddLearner { via: quorum.via(), peer_url })
 }
 

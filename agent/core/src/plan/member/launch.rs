@@ -74,6 +74,10 @@ fn for_new_member(pass: &mut Pass<'_>, versions: Option<&Versions>) -> Flow<Etcd
     let fits = |version: EtcdVersion| version.series() == needed.series() && versions.declined(version).is_none();
     match host {
         Ok(version) if fits(version) => Ok(version),
+        // No berth's volume has it.
+        Ok(version) if facts::last_record(pass).is_some_and(|it| it.adoption.is_some() && !it.knows_members()) => {
+            wait(Blocker::EtcdUnfit { version, why: format!("the cluster runs {needed}; use that minor version") })
+        }
         Err(Halt::Wait(_)) if versions.archive(needed).is_some() || !pass.config.etcd.version.is_none_or(fits) => {
             Ok(needed)
         }

@@ -1,12 +1,18 @@
 //! Taking over a cluster that another tool made. The berths join as any new ones do; this is what comes after.
 
+use std::time::Duration;
+
 use super::Operation;
 use crate::observe::Member;
-use crate::plan::engine::{Flow, Optional, Pass, act, idle};
+use crate::plan::engine::{Flow, Optional, Pass, Timer, act, idle};
+use crate::plan::facts::pace::SOON;
 use crate::plan::facts::{self, Quorum};
 use crate::plan::permit::remove_old_member;
 use crate::record::{Change, Record};
 use crate::step::EtcdStep;
+
+/// Less than the shortest timeout of a termination hook that the templates allow.
+const WITHDRAWAL_PATIENCE: Duration = Duration::from_secs(45);
 
 fn old_members<'a>(quorum: Quorum<'a>, record: &'a Record) -> impl Iterator<Item = &'a Member> {
     quorum.members.iter().filter(|member| facts::berth_of(member, Some(record)).is_none())
@@ -14,7 +20,7 @@ fn old_members<'a>(quorum: Quorum<'a>, record: &'a Record) -> impl Iterator<Item
 
 /// The leader's agent does the cluster's chores, so a berth must lead.
 pub fn take_over(pass: &mut Pass<'_>) -> Flow {
-    if facts::last_record(pass).is_none_or(|record| record.adoption.is_none()) {
+    if facts::last_record(pass).is_none_or(|record| record.adoption.is_none()) || pass.memory.is_leaving() {
         return idle();
     }
     let (claim, quorum) = facts::serving(pass)?;
@@ -33,6 +39,24 @@ pub fn take_over(pass: &mut Pass<'_>) -> Flow {
     }
     facts::unpaused(pass, record)?;
     act(EtcdStep::MoveLeader { via: Some(leader.host.clone()), to: quorum.status.id })
+}
+
+/// For a stack that is being deleted. Berths that merely stopped would leave the old members without quorum.
+pub fn withdraw(pass: &mut Pass<'_>) -> Flow {
+    let record = facts::last_record(pass).filter(|record| record.adoption.is_some());
+    let Some((record, member)) = record.zip(facts::last_stamp(pass).and_then(|stamp| stamp.member)) else {
+        return Ok(());
+    };
+    if pass.steady(Timer::Withdrawing, (), WITHDRAWAL_PATIENCE) {
+        return Ok(());
+    }
+    let quorum = facts::quorum(pass, SOON)?;
+    let serving = facts::serving_voters_besides(pass, quorum, Some(member))?;
+    match old_members(quorum, record).find(|old| serving.contains(old)) {
+        Some(old) if quorum.status.leader == Some(member) => act(EtcdStep::MoveLeader { via: None, to: old.id }),
+        Some(old) if quorum.member(member).is_some() => act(EtcdStep::Remove { via: Some(old.host.clone()), member }),
+        _ => Ok(()),
+    }
 }
 
 pub fn drop_old_members(pass: &mut Pass<'_>, operation: Operation<'_>) -> Flow {

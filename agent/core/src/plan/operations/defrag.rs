@@ -31,7 +31,7 @@ fn defragment_own(pass: &mut Pass<'_>, operation: Operation<'_>, berth: BerthNam
         return idle();
     }
     let failure = maintenance::defragment(pass, &operation.request.id, |pass| {
-        let needed = maintenance::room_to_defragment(facts::serving(pass)?.1.status);
+        let needed = maintenance::room_to_defragment(facts::serving(pass)?.1.status.db_used_bytes);
         match facts::mounted(pass)?.1.free_bytes {
             free if free < needed => operation.fail(super::no_room(berth, free, needed)),
             _ => Ok(()),

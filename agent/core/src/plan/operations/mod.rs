@@ -8,7 +8,7 @@ mod replace;
 mod roll;
 mod rotate_ca;
 
-pub(super) use adoption::take_over;
+pub(super) use adoption::{take_over, withdraw};
 pub(super) use recover::{keep_survey, recover, recover_unasked, stay_out, volume_report};
 pub(super) use relocate::evacuate;
 

@@ -4,9 +4,9 @@ use super::course::{Course, course};
 use super::{change, is_wanted_by_none, last_member, obtain, rehearsal};
 use crate::etcd::EtcdVersion;
 use crate::model::SignalForm;
-use crate::observe::{BucketRecord, StampFile};
+use crate::observe::{BucketRecord, HostEtcd, StampFile};
 use crate::plan::engine::{Flow, Optional, Pass, idle, wait};
-use crate::plan::facts::pace::{SOON, WATCHFUL};
+use crate::plan::facts::pace::{RESTING, SOON, WATCHFUL};
 use crate::plan::facts::{Current, Quorum};
 use crate::plan::permit::{allows_disruption, permit};
 use crate::plan::{Blocker, facts, maintenance, member};
@@ -20,7 +20,7 @@ pub fn follow_wish(pass: &mut Pass<'_>) -> Flow {
     };
     let record = facts::record(pass, pass.config.healing.report_interval).quietly()?;
     let Some(versions) = record.record.etcd.as_ref().filter(|_| record.wants(claim.berth)) else { return idle() };
-    let course = course(running, pass.config.etcd.version, versions);
+    let course = course(running, wish(pass, running, versions)?, versions);
     if course == Course::Stay {
         return idle();
     }
@@ -35,6 +35,22 @@ pub fn follow_wish(pass: &mut Pass<'_>) -> Flow {
         Course::Back(version) => go_back(pass, record, versions, quorum, version),
         Course::Forward(version) => go_forward(pass, record, versions, quorum, version),
     }
+}
+
+/// A config that names no version starts no upgrade. But a stack that rolls back to one means the image's etcd.
+fn wish(pass: &mut Pass<'_>, running: EtcdVersion, versions: &Versions) -> Flow<Option<EtcdVersion>> {
+    let taken = versions.upgrade.as_ref().filter(|upgrade| upgrade.is_taken_by(running));
+    let Some(upgrade) = taken.filter(|_| pass.config.etcd.version.is_none()) else {
+        return Ok(pass.config.etcd.version);
+    };
+    Ok(match pass.look::<HostEtcd>(RESTING).optional()? {
+        Some(HostEtcd::Found { version, .. })
+            if version.series() == upgrade.from.series() && !upgrade.is_taken_by(*version) =>
+        {
+            Some(upgrade.from)
+        }
+        _ => None,
+    })
 }
 
 fn go_forward<'a>(
