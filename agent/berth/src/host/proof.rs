@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use berth_core::etcd::EtcdVersion;
 
-use super::disk::{BULK_DEADLINE, Queue, Volume, programs_of};
+use super::disk::{BULK_DEADLINE, DATA, Queue, Volume, programs_of};
 use super::{Machine, files};
 use crate::scratch::Programs;
 
@@ -25,11 +25,30 @@ impl Machine {
             files::ensure_directory(&volume.path(PROOF), 0o711).context("making a directory on the volume")
         };
         self.0.disks.on_volume(Queue::Proof, BULK_DEADLINE, make).await?;
-        // By name, so that nothing holds the volume open. Once it is unmounted, these lead nowhere.
-        let root = self.0.paths.mount_point();
-        let programs =
-            Programs { directory: root.join(programs_of(version)), owner: Some(self.0.owner()?), limits: None };
-        Ok((root.join(PROOF), programs))
+        Ok((self.0.paths.mount_point().join(PROOF), self.programs_on_volume(version)?))
+    }
+
+    /// By name, so that nothing holds the volume open. Once it is unmounted, they lead nowhere.
+    pub fn programs_on_volume(&self, version: EtcdVersion) -> Result<Programs> {
+        let directory = self.0.paths.mount_point().join(programs_of(version));
+        Ok(Programs { directory, owner: Some(self.0.owner()?), limits: None })
+    }
+
+    /// Makes the place, with hard links to the running member's log and raft snapshots. etcd's tool tidies the
+    /// directory that it reads, and so must not be given the member's own.
+    pub async fn link_log(&self, version: EtcdVersion) -> Result<(PathBuf, Programs)> {
+        let place = self.make_proof_place(version).await?;
+        let link = |volume: &Volume| {
+            for (folder, ending) in [("member/wal", ".wal"), ("member/snap", ".snap")] {
+                let (from, to) = (volume.path(DATA).join(folder), volume.path(PROOF).join(folder));
+                fs::create_dir_all(&to)?;
+                for name in files::names(&from)?.iter().filter(|name| name.ends_with(ending)) {
+                    files::if_present(fs::hard_link(from.join(name), to.join(name)))?;
+                }
+            }
+            Ok(())
+        };
+        self.0.disks.on_volume(Queue::Proof, BULK_DEADLINE, link).await.map(|()| place)
     }
 
     pub async fn clear_proof_place(&self) -> Result<()> {

@@ -8,9 +8,8 @@ use aws_lc_rs::digest::{self, SHA256};
 use etcd_client::{Client, CompactionOptions, Error, GetOptions, KeyValue};
 use tokio::time::{Instant, sleep, timeout};
 
-/// A page is sized by the largest pair of the one before it. etcd walks the rest of its index for each.
-const PAGE_BYTES: usize = 4 << 20;
-const PAGE_KEYS: std::ops::RangeInclusive<usize> = 8..=2000;
+use crate::etcd::KeyPages;
+
 /// A hash reads the whole database.
 const CALL_DEADLINE: Duration = Duration::from_mins(10);
 /// Each costs a call.
@@ -50,21 +49,15 @@ async fn call<T>(what: &'static str, call: impl Future<Output = Result<T, Error>
 impl Content {
     /// `None` once the revision has been compacted. The member must have reached it.
     pub async fn read(client: &Client, revision: i64, pace: Pace) -> Result<Option<Self>> {
-        let mut store = client.kv_client().max_decoding_message_size(usize::MAX);
         let mut content = Self { keys: 0, digest: Vec::new(), leases: BTreeMap::new() };
-        let (mut digest, mut from, mut limit) = (digest::Context::new(&SHA256), vec![0], *PAGE_KEYS.start());
+        let (mut digest, mut pages) = (digest::Context::new(&SHA256), KeyPages::new(client, revision));
         loop {
             let began = Instant::now();
-            let options = GetOptions::new().with_from_key().with_revision(revision).with_serializable();
-            let page = store.get(from, Some(options.with_limit(limit as i64)));
-            let Some(page) = call("reading the keys", page).await? else { return Ok(None) };
-            page.kvs().iter().for_each(|pair| content.add(pair, &mut digest));
-            let Some(last) = page.kvs().last().filter(|_| page.more()) else {
-                return Ok(Some(Self { digest: digest.finish().as_ref().to_owned(), ..content }));
-            };
-            let largest = page.kvs().iter().map(|pair| pair.key().len() + pair.value().len()).max().unwrap_or(1);
-            from = [last.key(), &[0]].concat();
-            limit = (PAGE_BYTES / largest.max(1)).clamp(*PAGE_KEYS.start(), *PAGE_KEYS.end()).min(limit * 4);
+            match call("reading the keys", pages.next()).await? {
+                None => return Ok(None),
+                Some(None) => return Ok(Some(Self { digest: digest.finish().as_ref().to_owned(), ..content })),
+                Some(Some(page)) => page.iter().for_each(|pair| content.add(pair, &mut digest)),
+            }
             if pace == Pace::Gentle {
                 sleep(began.elapsed()).await;
             }

@@ -3,6 +3,7 @@
 
 mod content;
 mod room;
+mod succession;
 
 use std::path::Path;
 
@@ -12,8 +13,12 @@ use etcd_client::Client;
 
 use self::content::{Content, History, Pace};
 pub use self::room::{Disk, NoRoom, memory_limit};
+pub use self::succession::Succession;
 use crate::backups::{Materialized, Progress, Recipe, Store, StoreError, Wanted};
 use crate::scratch::{Cause, Failed, NewMember, Programs, Restore, Start, on_thread};
+
+/// The restored data directory, in the trial's.
+const DATA: &str = "data";
 
 /// Why there is no proof.
 #[derive(Debug, thiserror::Error)]
@@ -39,6 +44,7 @@ pub struct Proven {
     pub with_log: bool,
     /// That of the etcd which the snapshot is from.
     pub etcd_version: String,
+    content: Content,
 }
 
 pub struct Trial {
@@ -74,7 +80,7 @@ impl Trial {
         newest: &Point,
         progress: impl Fn(Progress) + Send + Sync + 'static,
     ) -> Result<Proven, Unproven> {
-        let (file, data) = (self.disk.directory.join("snapshot"), self.disk.directory.join("data"));
+        let (file, data) = (self.disk.directory.join("snapshot"), self.disk.directory.join(DATA));
         // The member is read at once, since a compaction may take the revision while the chain is being restored.
         let (made, mut witness) = tokio::try_join!(self.fetch(&file, progress), self.witness(newest.revision))?;
         if made.chain.point.epoch != newest.epoch {
@@ -100,8 +106,9 @@ impl Trial {
             return Err(scratch.end().await.map_or(error, Into::into).into());
         }
         scratch.kill().await;
-        let ((keys, comparison), with_log) = (verdict?, made.folded.is_some());
-        Ok(Proven { chain: made.chain, revision, keys, comparison, with_log, etcd_version: made.manifest.etcd_version })
+        let ((content, comparison), with_log) = (verdict?, made.folded.is_some());
+        let (chain, etcd_version) = (made.chain, made.manifest.etcd_version);
+        Ok(Proven { chain, revision, keys: content.keys, comparison, with_log, etcd_version, content })
     }
 
     /// Damage counts even when another chain leads round it.
@@ -126,8 +133,7 @@ impl Trial {
 
     async fn restore(&self, file: &Path, data: &Path, size: u64) -> Result<(), Unproven> {
         self.disk.require(size.saturating_add(room::LOG_BYTES)).await?;
-        let member = NewMember { name: "proof".into(), peer_url: "https://127.0.0.1:0".into(), token: "proof".into() };
-        let file = file.to_owned();
+        let (file, member) = (file.to_owned(), scratch_member());
         let restore = Restore { file: file.clone(), data: data.into(), member, bump: None, has_trailer: true };
         self.programs.restore(restore).await?;
         Ok(on_thread(move || Ok(std::fs::remove_file(file)?)).await?)
@@ -146,13 +152,17 @@ impl Trial {
     }
 }
 
-/// `keys` is how many folding counted. Gives how many etcd has.
+fn scratch_member() -> NewMember {
+    NewMember { name: "proof".into(), peer_url: "https://127.0.0.1:0".into(), token: "proof".into() }
+}
+
+/// `keys` is how many folding counted. Gives what etcd has.
 async fn compare(
     scratch: &Client,
     revision: i64,
     keys: Option<u64>,
     witness: Option<Witness>,
-) -> Result<(u64, Comparison), Unproven> {
+) -> Result<(Content, Comparison), Unproven> {
     let bad = |what: String| Err(Unproven::Bad(format!("restored to revision {revision}, {what}")));
     let Some(restored) = Content::read(scratch, revision, Pace::Full).await? else {
         return bad("it has that revision compacted".to_owned());
@@ -175,7 +185,7 @@ async fn compare(
             None => Comparison::Keys,
         },
     };
-    Ok((restored.keys, comparison))
+    Ok((restored, comparison))
 }
 
 impl From<anyhow::Error> for Unproven {

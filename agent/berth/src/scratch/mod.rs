@@ -7,6 +7,7 @@
 mod identity;
 mod limits;
 mod process;
+mod release;
 mod server;
 mod snapshot;
 
@@ -16,6 +17,7 @@ use anyhow::{Context, Result};
 
 pub use self::limits::{Limits, yield_to_others};
 pub use self::process::{Cause, Failed};
+pub use self::release::Release;
 pub use self::server::{Scratch, Start};
 pub use self::snapshot::{NewMember, Restore};
 use crate::host::Owner;

@@ -27,19 +27,22 @@ pub enum Cause {
     DiskFull,
     PortTaken,
     UnknownFlag,
+    /// Of the API that etcd 3.6 has dropped.
+    V2Data,
     /// It refuses the file or the directory, for this reason.
     BadData(&'static str),
     Other(&'static str),
 }
 
 /// What the programs say may quote keys, so only the meaning of these signs is passed on.
-const SIGNS: [(&str, Cause); 20] = [
+const SIGNS: [(&str, Cause); 21] = [
     ("out of memory", Cause::OutOfMemory),
     ("cannot allocate memory", Cause::OutOfMemory),
     ("pthread_create failed", Cause::OutOfMemory),
     ("no space left on device", Cause::DiskFull),
     ("address already in use", Cause::PortTaken),
     ("unknown flag", Cause::UnknownFlag),
+    ("Error: detected custom", Cause::V2Data),
     ("expected sha256", Cause::BadData("the snapshot does not match its own SHA-256")),
     ("snapshot missing hash", Cause::BadData("the file does not end in a snapshot's SHA-256")),
     ("invalid database", Cause::BadData("it is no etcd database")),
@@ -79,6 +82,7 @@ impl fmt::Display for Failed {
             Some(Cause::DiskFull) => f.write_str(": the disk is full"),
             Some(Cause::PortTaken) => f.write_str(": its port is taken"),
             Some(Cause::UnknownFlag) => f.write_str(": it does not know a flag"),
+            Some(Cause::V2Data) => f.write_str(": there is data of the v2 API"),
             Some(Cause::BadData(what) | Cause::Other(what)) => write!(f, ": {what}"),
         }
     }

@@ -99,13 +99,17 @@ impl Programs {
     }
 
     async fn snapshot_tool(&self, arguments: Vec<OsString>) -> Result<String> {
+        self.tool([vec!["snapshot".into()], arguments].concat()).await
+    }
+
+    pub(super) async fn tool(&self, arguments: Vec<OsString>) -> Result<String> {
         let directory = self.directory.clone();
         let find = move || {
             let found = TOOLS.into_iter().find(|name| directory.join(name).is_file());
             found.with_context(|| format!("there is neither etcdutl nor etcdctl in {}", directory.display()))
         };
         let mut process = self.spawn(on_thread(find).await?, |command| {
-            command.arg("snapshot").args(arguments);
+            command.args(arguments);
         })?;
         Ok(process.ended().await?.output()?)
     }

@@ -141,7 +141,7 @@ impl Taker<'_> {
         };
         tokio::select! {
             sent = send => sent?,
-            fault = self.outgrows(size_limit(progress.db_bytes, backups.config.etcd.quota)) => return Err(fault),
+            fault = self.outgrows(size_limit(progress.db_bytes, feed.quota())) => return Err(fault),
         }
         let origin = Origin {
             cluster: backups.config.cluster.clone(),

@@ -16,7 +16,7 @@ use tokio::sync::Notify;
 
 use crate::backups::{Origin, Store, StoreError};
 use crate::host::{Machine, Owner, Workshop};
-use crate::scratch::Programs;
+use crate::scratch::{Programs, Release};
 
 pub struct Recoverer {
     config: Arc<Config>,
@@ -34,7 +34,8 @@ struct Job<'a> {
     machine: &'a Machine,
     store: &'a Store,
     workshop: Workshop,
-    programs: Programs,
+    /// The etcd that the result is for.
+    etcd: Release,
 }
 
 impl Recoverer {
@@ -89,7 +90,8 @@ impl Recoverer {
             let workshop = self.machine.open_workshop(etcd, replaces_staged).await?;
             let programs =
                 Programs { directory: workshop.programs.clone(), owner: Some(self.etcd_owner), limits: None };
-            let job = Job { config: &self.config, machine: &self.machine, store: &self.store, workshop, programs };
+            let etcd = Release { version: etcd, programs };
+            let job = Job { config: &self.config, machine: &self.machine, store: &self.store, workshop, etcd };
             let result = work(&job).await;
             let closed = self.machine.close_workshop(result.as_ref().ok().cloned().flatten()).await;
             result.and(closed)
@@ -109,7 +111,7 @@ impl Recoverer {
 }
 
 /// Members may be down meanwhile, so only an outage is worth waiting for. A denial ends the request.
-fn passing_fault(error: &anyhow::Error) -> Option<Fault> {
+pub(super) fn passing_fault(error: &anyhow::Error) -> Option<Fault> {
     let fault = error.downcast_ref::<StoreError>().map_or(error.downcast_ref::<Fault>().cloned(), StoreError::fault)?;
     matches!(fault.kind, FaultKind::Undecided | FaultKind::Throttled | FaultKind::Conflict).then_some(fault)
 }

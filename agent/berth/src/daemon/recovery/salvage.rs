@@ -10,7 +10,7 @@ use jiff::Timestamp;
 
 use super::Job;
 use crate::backups::{Origin, backup_epoch};
-use crate::scratch::{Start, on_thread};
+use crate::scratch::{Programs, Start, on_thread};
 
 /// A bare database, without a snapshot's trailer.
 pub struct Salvaged {
@@ -19,12 +19,11 @@ pub struct Salvaged {
 }
 
 impl Job<'_> {
-    pub async fn salvage(&self) -> Result<Salvaged> {
+    pub async fn salvage(&self, programs: &Programs) -> Result<Salvaged> {
         let (copy, database) = (self.workshop.directory.join("copy"), self.workshop.directory.join("salvaged"));
         self.ensure_room(self.workshop.database_bytes).await?;
         self.machine.salvage(copy.clone()).await?.map_err(|what| anyhow!("the volume's data is damaged: {what}"))?;
-        let etcd =
-            self.programs.start(&copy, Start::ForceNewCluster).await.context("the volume's data does not open")?;
+        let etcd = programs.start(&copy, Start::ForceNewCluster).await.context("the volume's data does not open")?;
         let answered = etcd.revision;
         etcd.stop().await?;
         on_thread(move || {
@@ -38,7 +37,7 @@ impl Job<'_> {
     }
 
     pub async fn back_up(&self, epoch: &Epoch, origin: Origin) -> Result<()> {
-        let Salvaged { database, revision } = self.salvage().await?;
+        let Salvaged { database, revision } = self.salvage(&self.etcd.programs).await?;
         let name = SnapshotName::new(backup_epoch(epoch), revision, revision, Timestamp::now());
         self.store.save_file(&database, name, origin).await?;
         Ok(())

@@ -1,28 +1,26 @@
 //! Proves the backups beside the main loop, when a proof is due or asked for and this agent is the one to do it.
 
+mod job;
+
 use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow};
-use berth_backup::{Catalog, Proof, ProofName};
-use berth_core::config::{Config, format_duration};
+use anyhow::{Result, anyhow};
+use berth_backup::{Catalog, Proof};
+use berth_core::config::format_duration;
 use berth_core::model::{ProofReport, Reason, Token};
 use berth_core::plan::{Serving, Situation};
 use berth_core::record::{Answer, Errand};
 use berth_core::status::Status;
 use jiff::Timestamp;
-use tokio::runtime::Handle;
 use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 use tracing::{debug, info, warn};
 
+pub use self::job::{Passed, Proving, Subject};
 use super::backup::Wires;
-use crate::backups::{Store, Wanted, backup_epoch};
-use crate::bucket::Bucket;
-use crate::etcd::{Feed, Members};
-use crate::host::Machine;
-use crate::proof::{Disk, Trial, Unproven, memory_limit};
-use crate::scratch::{Limits, Programs, on_thread, yield_to_others};
+use crate::backups::backup_epoch;
+use crate::proof::Unproven;
 
 // None of these waits is longer than `backup.proof_interval`.
 /// After the member begins to serve, and after the epoch's first snapshot: both are busy times.
@@ -34,15 +32,6 @@ const AFTER_TROUBLE: Duration = Duration::from_mins(15);
 
 const INTERRUPTIONS_MAX: u32 = 5;
 const ANSWER_TRIES: u32 = 3;
-const DEADLINE: Duration = Duration::from_hours(3);
-
-pub struct Proving {
-    pub config: Arc<Config>,
-    pub machine: Machine,
-    pub bucket: Bucket,
-    pub store: Store,
-    pub members: Arc<Members>,
-}
 
 struct Prover {
     job: Arc<Proving>,
@@ -83,15 +72,9 @@ impl Proving {
         if wires.situation.wait_for(|situation| situation.serving.is_some()).await.is_err() {
             return;
         }
-        self.clear().await;
+        self.clear_leftovers().await;
         if self.config.backup.enabled {
             Prover { job: Arc::new(self), wires, answered: None, trouble: None, interruptions: 0 }.run().await;
-        }
-    }
-
-    async fn clear(&self) {
-        if let Err(error) = self.machine.clear_proof_place().await {
-            debug!("the files of a proof are left for later: {error:#}");
         }
     }
 
@@ -108,45 +91,6 @@ impl Proving {
         let (record, listing) = tokio::try_join!(self.bucket.record(), self.bucket.list_reports())?;
         let status = Status::assess(self.config.cluster.clone(), &record, &listing.aged(&BTreeSet::new()), listing.now);
         Ok(status.backup.prover == Some(serving.berth))
-    }
-
-    async fn prove_or_condemn(&self, serving: &Serving, catalog: &Catalog) -> Result<Proof, Unproven> {
-        let outcome = self.prove(serving, catalog).await;
-        if let Err(Unproven::Damaged { objects, .. }) = &outcome {
-            for name in objects {
-                if let Err(error) = self.store.condemn(name).await {
-                    warn!("cannot note that {name} is damaged: {error}");
-                }
-            }
-        }
-        outcome
-    }
-
-    async fn prove(&self, serving: &Serving, catalog: &Catalog) -> Result<Proof, Unproven> {
-        let (began, store) = (Instant::now(), &self.store);
-        let limits = Some(Limits { memory_bytes: memory_limit(self.config.backup.proof_memory)? });
-        let newest = store.resolve(catalog, &Wanted::Newest).await?.point;
-        let feed = Feed::new(self.members.clone(), serving.cluster_id);
-        // This also brings the member up to that point.
-        let reached = feed.revision().await.map_err(anyhow::Error::from)?;
-        if newest.epoch != backup_epoch(&serving.epoch) {
-            return Err(anyhow!("the cluster has been restored meanwhile").into());
-        } else if reached < newest.revision {
-            return Err(Unproven::Bad(format!("they go up to {newest}, and the cluster only to revision {reached}")));
-        }
-
-        let (directory, programs) = self.machine.make_proof_place(serving.etcd).await?;
-        let live = Some(feed.own_client().await.map_err(anyhow::Error::from)?);
-        let (programs, disk) = (Programs { limits, ..programs }, Disk { directory, is_shared: true });
-        let proven = Trial { store: store.clone(), programs, disk, live }.run(&newest, drop).await?;
-        let proof = Proof {
-            name: ProofName::new(proven.chain.snapshot.name, proven.revision, Timestamp::now()),
-            took_ms: began.elapsed().as_millis().try_into().unwrap_or(u64::MAX),
-            comparison: proven.comparison,
-            by: serving.berth.to_string(),
-        };
-        store.put_proof(&proof).await.context("the backups are sound, but the note of that cannot be written")?;
-        Ok(proof)
     }
 }
 
@@ -218,11 +162,8 @@ impl Prover {
             info!("the proof of the backups is given up, since the member has other things to do");
             return Ok(STANDING_BY);
         };
-        if needs_snapshot
-            && let Err(fault) =
-                self.job.bucket.ask_for_snapshot(&format!("{}, after a failed proof", serving.berth)).await
-        {
-            warn!("cannot ask for a new snapshot: {fault}");
+        if needs_snapshot {
+            self.job.start_a_sound_chain(&serving.berth.to_string()).await;
         }
         if let Some(id) = ask {
             self.job.answer(id, &answer).await;
@@ -231,22 +172,13 @@ impl Prover {
         Ok(pause)
     }
 
-    /// On a thread of its own, which has the lowest priority and may hang with the disk. `None` if it was interrupted.
+    /// `None` if it was interrupted.
     async fn prove_aside(&self, serving: Serving, catalog: Catalog) -> Option<Result<Proof, Unproven>> {
-        let (job, interruption) = (self.job.clone(), self.wires.clone().interruption(serving.clone()));
-        let work = async move {
-            let outcome = tokio::select! {
-                outcome = job.prove_or_condemn(&serving, &catalog) => Some(outcome),
-                () = sleep(DEADLINE) => Some(Err(anyhow!("it took more than {}", format_duration(DEADLINE)).into())),
-                () = interruption => None,
-            };
-            // An unmount would first write out whatever is left.
-            job.clear().await;
-            outcome
-        };
-        let runtime = Handle::current();
-        let aside = on_thread(move || Ok(yield_to_others().map(|()| runtime.block_on(work))?));
-        aside.await.unwrap_or_else(|error| Some(Err(error.into())))
+        let (berth, epoch) = (serving.berth.to_string(), backup_epoch(&serving.epoch));
+        let subject = Subject { berth, epoch, cluster_id: serving.cluster_id, etcd: serving.etcd };
+        let job = self.job.clone();
+        let work = async move { job.prove(&subject, &catalog).await.map(|passed| passed.note) };
+        self.job.clone().aside(work, self.wires.clone().interruption(serving)).await
     }
 
     /// Gives the answer to an ask, and whether a new snapshot must start a sound chain.
