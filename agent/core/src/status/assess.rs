@@ -5,12 +5,16 @@ use std::collections::BTreeSet;
 use jiff::Timestamp;
 
 use super::holders::Holders;
+use super::old_members::old_members;
 use super::quorum::{Voters, majority};
-use super::{AgedReport, BackupStatus, BerthStatus, FORMAT, Health, Spare, Status};
+use super::{AgedReport, BackupStatus, BerthStatus, FORMAT, Health, OldMemberStatus, Spare, Status, VersionStatus};
 use crate::config::{ClusterName, format_duration};
 use crate::model::{BerthName, Role};
 use crate::observe::BucketRecord;
 use crate::record::{Life, Record};
+
+const NO_SPACE: &str = "the NOSPACE alarm is raised, since the database has reached etcd.quota; `berth defrag` clears \
+                        it, or says what would";
 
 impl Status {
     /// `now` is by the bucket's clock, as the reports' ages are.
@@ -21,31 +25,48 @@ impl Status {
         };
         let holders = Holders::new(record, reports);
         let berths: Vec<_> = names(record, &holders).into_iter().map(|name| row(name, record, &holders)).collect();
-        let voters = Voters::new(&holders, &berths);
+        let old_members = old_members(record, &holders);
+        let voters = Voters::new(&holders, &berths, &old_members);
+        let no_space = holders.lack_space();
         let anybody_reports = reports.iter().any(AgedReport::is_fresh);
 
         let mut problems = Vec::from_iter(record_problem(stored, anybody_reports));
         if let Some(record) = record.filter(|record| record.cluster_id().is_some()) {
             problems.extend(berths.iter().filter_map(|row| berth_problem(row, record, &holders)));
-            problems.extend(membership_problems(record, &holders, &berths));
+            problems.extend(membership_problems(record, &holders, &berths, &old_members));
             problems.extend(record.turn.iter().map(|turn| format!("{} has the turn", turn.berth)));
         }
+        problems.extend(no_space.then(|| NO_SPACE.to_owned()));
+        let has_voted = |row: &BerthStatus| matches!(row.role, Some(Role::Leader | Role::Follower));
+        let is_unseen = !old_members.is_empty() && !berths.iter().any(has_voted);
+        let stalled = berths.iter().find(|row| row.is_defragmenting() && voters.count() == 1);
         let is_unborn = record.is_some_and(|record| record.cluster_id().is_none()) || voters.count() == 0;
-        let (health, summary) = match voters.failures_tolerated() {
-            Some(tolerated) if !problems.is_empty() => (Health::Degraded, tally(&voters, tolerated)),
-            Some(tolerated) => {
+        let (health, summary) = match (voters.failures_tolerated(), stalled) {
+            (Some(tolerated), _) if !problems.is_empty() => (Health::Degraded, tally(&voters, tolerated, no_space)),
+            (Some(tolerated), _) => {
                 let old = holders.fresh().filter(|(_, aged)| aged.predates_wait);
                 problems.extend(old.map(|(berth, _)| format!("{berth} has not reported since the wait began")));
                 match problems.is_empty() {
-                    true => (Health::Healthy, tally(&voters, tolerated)),
+                    true => (Health::Healthy, tally(&voters, tolerated, no_space)),
                     false => (Health::Unknown, "the last reports were healthy, and newer ones are awaited".to_owned()),
                 }
             }
-            None if !anybody_reports => (Health::Unknown, "no agent has reported lately".to_owned()),
-            None if is_unborn => (Health::Unavailable, "no member serves yet".to_owned()),
-            None if voters.are_too_few() => (Health::Unavailable, "there is no quorum, so writes fail".to_owned()),
-            None => (Health::Unknown, "too few holders report to tell whether there is a quorum".to_owned()),
+            (None, Some(row)) => {
+                (Health::Unavailable, format!("{} is defragmenting, and writes wait until that ends", row.name))
+            }
+            _ if is_unseen => (
+                Health::Unknown,
+                "no berth serves yet; the old members, which do not report, may well serve".to_owned(),
+            ),
+            _ if !anybody_reports => (Health::Unknown, "no agent has reported lately".to_owned()),
+            _ if is_unborn => (Health::Unavailable, "no member serves yet".to_owned()),
+            _ if voters.are_too_few() => (Health::Unavailable, "there is no quorum, so writes fail".to_owned()),
+            _ => (Health::Unknown, "too few holders report to tell whether there is a quorum".to_owned()),
         };
+
+        // The record keeps it when the config is put back, in case the same settings come again.
+        let is_held_back = berths.iter().any(|row| row.notice(&["settings_failed"]).is_some());
+        let failed_settings = record.and_then(|record| record.failed_settings.as_ref()).filter(|_| is_held_back);
 
         Self {
             format: FORMAT,
@@ -53,7 +74,7 @@ impl Status {
             health,
             summary,
             problems,
-            outlook: voters.outlook().filter(|_| !is_unborn),
+            outlook: voters.outlook().filter(|_| !is_unborn && !is_unseen && stalled.is_none() && !no_space),
             epoch: record.map(|record| record.epoch.number),
             cluster_id: record.and_then(Record::cluster_id),
             size: record.map(|record| record.size),
@@ -61,6 +82,7 @@ impl Status {
             voters_serving: voters.count_serving(),
             failures_tolerated: voters.failures_tolerated(),
             zones: voters.zones(),
+            versions: record.and_then(|record| Some(VersionStatus::assess(record.etcd.as_ref()?, &berths))),
             berths,
             spares: spares(&holders),
             turn: record.and_then(|record| record.turn.clone()),
@@ -69,17 +91,22 @@ impl Status {
             last_request: record.and_then(|record| record.last_request.clone()),
             clients: None,
             backup: BackupStatus::assess(&holders),
+            no_space,
+            failed_settings: failed_settings.map(|failed| failed.why.clone()),
+            old_members,
         }
     }
 }
 
-fn tally(voters: &Voters, tolerated: usize) -> String {
+fn tally(voters: &Voters, tolerated: usize, no_space: bool) -> String {
     let (serving, all) = (voters.count_serving(), voters.count());
-    if serving < majority(all) {
+    if serving < majority(all) && !no_space {
         return format!("writes worked a moment ago, but only {serving} of {all} voters can be seen to serve");
     }
     let failures = if tolerated == 1 { "failure" } else { "failures" };
-    format!("writes work; {serving} of {all} voters serve, {tolerated} {failures} tolerated")
+    let writes =
+        if no_space { "writes are refused for want of space, and reads and deletes work" } else { "writes work" };
+    format!("{writes}; {serving} of {all} voters serve, {tolerated} {failures} tolerated")
 }
 
 /// The berths that are wanted, and those that are not but still have a member.
@@ -102,6 +129,7 @@ fn row(name: BerthName, record: Option<&Record>, holders: &Holders<'_>) -> Berth
         own_member.is_some_and(|member| member.serving && Some(member.id) == member_id) && serving == Some(false);
     let holder = holder.filter(|_| !is_overruled);
     let member = own_member.filter(|_| !is_overruled);
+    let upkeep = holder.and_then(|aged| aged.report.upkeep.as_ref());
     let claimant = || holders.spares.iter().copied().find(|aged| aged.report.wants.contains(&name));
     let speaker = holder.or_else(|| claimant().filter(|_| serving != Some(true)));
     let waiting = speaker.and_then(|aged| aged.report.waiting.as_ref());
@@ -121,8 +149,12 @@ fn row(name: BerthName, record: Option<&Record>, holders: &Holders<'_>) -> Berth
         waiting_code: waiting.map(|reason| reason.code.clone()),
         notices: holder.map(|aged| aged.report.notices.clone()).unwrap_or_default(),
         etcd: member.map(|member| member.etcd),
+        wanted_etcd: upkeep.and_then(|upkeep| upkeep.wanted_etcd),
         revision: member.map(|member| member.revision),
         db_bytes: member.map(|member| member.db_bytes),
+        db_used_bytes: member.and(upkeep).and_then(|upkeep| upkeep.db_used_bytes),
+        quota_bytes: upkeep.and_then(|upkeep| upkeep.quota),
+        free_bytes: holder.and_then(|aged| aged.report.free_bytes),
         certificates_expire: holder.and_then(|aged| aged.report.certificates_expire),
         report_age_seconds: last.map(|aged| aged.age.as_secs()),
         stale: last.is_some_and(|aged| !aged.is_fresh()),
@@ -176,6 +208,7 @@ fn berth_problem(row: &BerthStatus, record: &Record, holders: &Holders<'_>) -> O
         return Some(format!("{name}'s holder {instance} last reported {} ago", format_duration(aged.age)));
     }
     Some(match (&aged.report.member, holders.member_in(aged)) {
+        _ if row.is_defragmenting() => format!("{name} is defragmenting"),
         (None, _) => format!("{name} has no running member"),
         (Some(member), None) => format!("{name} runs a member of another etcd cluster, {}", member.cluster_id),
         (_, Some(member)) if member.role == Role::Learner => format!("{name} is still a learner"),
@@ -189,11 +222,18 @@ fn berth_problem(row: &BerthStatus, record: &Record, holders: &Holders<'_>) -> O
 }
 
 /// What the serving holders see of the others, where no berth's own problem says it already.
-fn membership_problems(record: &Record, holders: &Holders<'_>, berths: &[BerthStatus]) -> BTreeSet<String> {
+fn membership_problems(
+    record: &Record,
+    holders: &Holders<'_>,
+    berths: &[BerthStatus],
+    old: &[OldMemberStatus],
+) -> BTreeSet<String> {
     let is_sound = |row: &BerthStatus| berth_problem(row, record, holders).is_none();
-    let mut problems = BTreeSet::new();
+    let down = old.iter().filter(|member| member.serving == Some(false));
+    let mut problems: BTreeSet<_> =
+        down.map(|member| format!("the old member {} does not serve", member.name)).collect();
     for (observer, aged) in holders.fresh().filter(|(_, aged)| holders.says_it_serves(aged)) {
-        for peer in &aged.report.peers {
+        for peer in aged.report.peers.iter().filter(|peer| !record.is_old_member(peer.id)) {
             problems.extend(match berths.iter().find(|row| row.member_id == Some(peer.id)) {
                 None if peer.learner => Some(format!("member {} is still a learner", peer.id)),
                 None => Some(format!("member {} is in etcd, and is no berth's", peer.id)),

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use super::{AgedReport, majority};
-use crate::model::{BerthName, MemberId, MemberReport};
+use crate::model::{BerthName, MemberId, MemberReport, PeerReport};
 use crate::record::Record;
 
 pub(super) struct Holders<'a> {
@@ -48,6 +48,22 @@ impl<'a> Holders<'a> {
 
     pub fn says_it_serves(&self, aged: &'a AgedReport) -> bool {
         self.member_in(aged).is_some_and(|member| member.serving)
+    }
+
+    /// The newest that came with a quorum.
+    pub fn member_list(&self) -> Option<&'a [PeerReport]> {
+        let witnesses = self.serving().filter(|aged| !aged.report.peers.is_empty());
+        witnesses.min_by_key(|aged| aged.age).map(|aged| &aged.report.peers[..])
+    }
+
+    /// The alarm is the whole cluster's, so the newest word on it counts.
+    pub fn lack_space(&self) -> bool {
+        let words = self.serving().filter_map(|aged| Some((aged.age, aged.report.upkeep.as_ref()?.no_space)));
+        words.min_by_key(|(age, no_space)| (*age, !no_space)).is_some_and(|(_, no_space)| no_space)
+    }
+
+    fn serving(&self) -> impl Iterator<Item = &'a AgedReport> {
+        self.fresh().map(|(_, aged)| aged).filter(|aged| self.says_it_serves(aged))
     }
 
     /// `None` when no fresh report says.

@@ -5,9 +5,11 @@
 mod assess;
 mod backups;
 mod holders;
+mod old_members;
 mod quorum;
 #[cfg(test)]
 mod tests;
+mod versions;
 
 use std::fmt;
 use std::sync::Arc;
@@ -22,7 +24,9 @@ use crate::model::{BerthName, ClusterId, InstanceId, MemberId, Reason, Report, R
 use crate::record::{Finished, Pause, Request, Turn};
 
 pub use backups::{BackupMode, BackupStatus, Point, Restorable};
+pub use old_members::OldMemberStatus;
 pub use quorum::majority;
+pub use versions::{RehearsalStatus, UpgradeStage, UpgradeStatus, VersionStatus};
 
 const FORMAT: u32 = 1;
 
@@ -87,6 +91,13 @@ pub struct Status {
     /// Absent when they were not, or could not be, read. They have no say in the health.
     pub clients: Option<Vec<ClientCertificate>>,
     pub backup: BackupStatus,
+    /// Absent until the record knows them.
+    pub versions: Option<VersionStatus>,
+    /// The NOSPACE alarm is raised.
+    pub no_space: bool,
+    /// Why the members keep their earlier settings of etcd, while a config still has the ones that failed.
+    pub failed_settings: Option<String>,
+    pub old_members: Vec<OldMemberStatus>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -115,7 +126,7 @@ pub enum Issuer {
 #[serde(rename_all = "lowercase")]
 pub enum Health {
     Healthy,
-    /// Writes work, and something is amiss.
+    /// There is a quorum, and something is amiss.
     Degraded,
     Unavailable,
     Unknown,
@@ -152,11 +163,29 @@ pub struct BerthStatus {
     pub waiting_code: Option<String>,
     pub notices: Vec<Reason>,
     pub etcd: Option<EtcdVersion>,
+    /// By its holder's config.
+    pub wanted_etcd: Option<EtcdVersion>,
     pub revision: Option<i64>,
     pub db_bytes: Option<u64>,
+    /// What a defragmentation would leave of that.
+    pub db_used_bytes: Option<u64>,
+    pub quota_bytes: Option<u64>,
+    /// On its volume.
+    pub free_bytes: Option<u64>,
     pub certificates_expire: Option<Timestamp>,
     pub report_age_seconds: Option<u64>,
     pub stale: bool,
+}
+
+impl BerthStatus {
+    pub fn is_defragmenting(&self) -> bool {
+        self.waiting_code.as_deref() == Some("defragmenting")
+    }
+
+    /// Its holder's notice with one of these codes.
+    pub fn notice(&self, codes: &[&str]) -> Option<&Reason> {
+        self.notices.iter().find(|notice| codes.contains(&notice.code.as_str()))
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -205,7 +234,16 @@ impl Status {
             last_request: None,
             clients: None,
             backup: BackupStatus::default(),
+            versions: None,
+            no_space: false,
+            failed_settings: None,
+            old_members: Vec::new(),
         }
+    }
+
+    /// Healthy, or it would be without the NOSPACE alarm. That must not stand in the way of what may mend it.
+    pub fn is_sound(&self) -> bool {
+        self.health == Health::Healthy || (self.health == Health::Degraded && self.no_space && self.problems.len() == 1)
     }
 
     pub fn berth(&self, name: BerthName) -> Option<&BerthStatus> {

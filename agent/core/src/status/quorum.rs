@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::holders::Holders;
-use super::{BerthStatus, ZoneStatus};
+use super::{BerthStatus, OldMemberStatus, ZoneStatus};
 use crate::model::{BerthName, MemberId, Role, Zone};
 
 /// How many of this many voters make a quorum.
@@ -20,16 +20,13 @@ struct Voter {
 pub(super) struct Voters(Vec<Voter>);
 
 impl Voters {
-    /// By the newest member list that came with a quorum. Without one, each berth's member counts.
-    pub fn new(holders: &Holders<'_>, berths: &[BerthStatus]) -> Self {
-        let witnesses = holders.fresh().map(|(_, aged)| aged);
-        let witness = witnesses
-            .filter(|aged| holders.says_it_serves(aged) && !aged.report.peers.is_empty())
-            .min_by_key(|aged| aged.age);
-        let ids: Vec<MemberId> = match witness {
-            Some(aged) => aged.report.peers.iter().filter(|peer| !peer.learner).map(|peer| peer.id).collect(),
+    /// By the newest member list that came with a quorum. Without one, each berth's member and each old one counts.
+    pub fn new(holders: &Holders<'_>, berths: &[BerthStatus], old: &[OldMemberStatus]) -> Self {
+        let ids: Vec<MemberId> = match holders.member_list() {
+            Some(peers) => peers.iter().filter(|peer| !peer.learner).map(|peer| peer.id).collect(),
             None => {
-                berths.iter().filter(|row| row.role != Some(Role::Learner)).filter_map(|row| row.member_id).collect()
+                let own = berths.iter().filter(|row| row.role != Some(Role::Learner)).filter_map(|row| row.member_id);
+                own.chain(old.iter().map(|member| member.id)).collect()
             }
         };
         let voter = |id| match berths.iter().find(|row| row.member_id == Some(id)) {
@@ -87,6 +84,10 @@ impl Voters {
                 Some(berths) => format!("One more failure would stop writes. Do not stop {berths}."),
                 None => "One more failure would stop writes.".to_owned(),
             },
+            // Nothing is known of where a member that is no berth's runs.
+            Some(_) if self.0.iter().any(|voter| voter.zone.is_none()) => {
+                "Writes would outlast one more failure.".to_owned()
+            }
             Some(_) => match either(fatal_zones) {
                 Some(zones) => format!("Writes would outlast one more failure, but not the loss of {zones}."),
                 None => "Writes would outlast one more failure, or the loss of any one zone.".to_owned(),

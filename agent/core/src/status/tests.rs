@@ -1,7 +1,7 @@
 use super::*;
-use crate::model::{BackupReport, MemberReport, PeerReport, ProofReport, Stored, Unknown, WriterReport};
+use crate::model::{BackupReport, MemberReport, PeerReport, ProofReport, Stored, Unknown, UpkeepReport, WriterReport};
 use crate::observe::BucketRecord;
-use crate::record::{Change, Founding, Purpose, Record};
+use crate::record::{Adoption, Change, Declined, Founding, OldMember, Purpose, Record, Stage, VersionChange};
 
 const CLUSTER_ID: ClusterId = ClusterId(0xc1);
 const NOW: Timestamp = Timestamp::UNIX_EPOCH;
@@ -272,6 +272,96 @@ fn a_pause_shows_only_while_it_lasts() {
         scene.change(Change::Pause(Pause { until: Timestamp::from_second(seconds).unwrap(), by: "me".into() }));
         assert_eq!((scene.status().health, scene.status().pause.is_some()), (Health::Healthy, shown));
     }
+}
+
+#[test]
+fn a_cluster_that_refuses_writes_is_not_healthy_and_yet_sound() {
+    let mut scene = Scene::new();
+    let mut alarm = |index, age, no_space| {
+        scene.report(index, age).upkeep = Some(UpkeepReport { no_space, ..UpkeepReport::default() });
+        scene.status()
+    };
+    alarm(0, 2, false);
+    let status = alarm(1, 2, true);
+    assert_eq!((status.health, status.no_space, status.is_sound()), (Health::Degraded, true, true));
+    assert!(status.summary.starts_with("writes are refused") && status.problems[0].contains("`berth defrag`"));
+    assert_eq!(alarm(0, 1, false).health, Health::Healthy);
+    alarm(0, 1, true);
+    scene.report(2, 2).leaving = true;
+    assert!(!scene.status().is_sound());
+}
+
+#[test]
+fn a_defragmentation_is_named_as_the_cause_and_no_recovery_is_advised() {
+    let mut scene = Scene::new();
+    let stalled = scene.report(0, 0);
+    (stalled.member, stalled.peers, stalled.waiting) = (None, Vec::new(), waits("defragmenting"));
+    assert_eq!(scene.status().problems, ["etcd-0 is defragmenting"]);
+
+    scene.reports.truncate(1);
+    let record = scene.record.as_mut().unwrap();
+    record.size = Size::SMALLEST;
+    record.berths.retain(|name, _| *name == berth(0));
+    let Status { health, summary, outlook, .. } = scene.status();
+    assert_eq!((health, outlook), (Health::Unavailable, None));
+    assert_eq!(summary, "etcd-0 is defragmenting, and writes wait until that ends");
+}
+
+#[test]
+fn old_members_count_as_voters_until_they_are_removed() {
+    let mut scene = Scene::new();
+    let old = |number| OldMember { id: member(number), name: format!("old-{number}"), host: "host".into() };
+    let members = vec![old(4), old(5), old(6)];
+    scene.record.as_mut().unwrap().adoption =
+        Some(Adoption { by: "me".into(), at: NOW, members, unknown: Unknown::new() });
+    (0..3)
+        .for_each(|index| scene.report(index, 2).peers.extend([4, 5].map(|it| PeerReport { berth: None, ..peer(it) })));
+    let status = scene.status();
+    assert_eq!((status.health, status.voters, status.failures_tolerated), (Health::Healthy, 5, Some(2)));
+    assert_eq!(
+        (status.old_members.len(), status.outlook.unwrap()),
+        (2, "Writes would outlast one more failure.".into())
+    );
+
+    scene.sees_down(0, 0, &[3]);
+    let status = scene.status();
+    assert_eq!(
+        (status.problems, status.failures_tolerated),
+        (vec!["the old member old-4 does not serve".into()], Some(1))
+    );
+
+    scene.record.as_mut().unwrap().berths.clear();
+    scene.reports.clear();
+    scene.add(Report { member: None, peers: Vec::new(), waiting: waits("starting"), ..holder("i-0", 0) }, 0);
+    let status = scene.status();
+    assert_eq!((status.health, status.voters, status.outlook), (Health::Unknown, 3, None));
+    assert!(status.summary.contains("the old members"), "{}", status.summary);
+}
+
+#[test]
+fn the_json_of_an_upgrade_is_a_public_format_and_a_halt_leaves_the_health_alone() {
+    let (mut scene, old, to) = (Scene::new(), EtcdVersion::new(3, 4, 45), EtcdVersion::new(3, 5, 30));
+    scene.report(2, 2).member.as_mut().unwrap().etcd = old;
+    let begin = VersionChange::Begin { id: "id".into(), to, at: NOW };
+    for change in [VersionChange::Settle(old), begin, VersionChange::Enter(Stage::Soaking { until: NOW })] {
+        scene.change(Change::Versions(change));
+    }
+    let upgrade = serde_json::json!({
+        "from": old, "to": to, "since": NOW, "stage": "soaking", "soak_until": NOW, "hurried": false,
+        "upgraded": ["etcd-0", "etcd-1"],
+    });
+    let expected = serde_json::json!({
+        "settled": "3.4.45", "previous": null, "upgrade": upgrade, "rehearsal": null, "declined": [], "allowed": null,
+    });
+    assert_eq!(serde_json::to_value(scene.status().versions).unwrap(), expected);
+
+    scene.change(Change::Versions(VersionChange::Decline(Declined {
+        version: to,
+        why: "it died".into(),
+        failed: true,
+    })));
+    let Status { health, versions, .. } = scene.status();
+    assert_eq!((health, versions.unwrap().upgrade.unwrap().stage), (Health::Healthy, UpgradeStage::Halted));
 }
 
 fn backups_of(scene: &mut Scene, index: usize) -> &mut BackupReport {
