@@ -7,11 +7,15 @@ use berth_core::config::{ClusterName, parse_bucket, parse_duration, parse_prefix
 use berth_core::model::BerthName;
 use clap::{Args, Parser, Subcommand};
 
+use super::advise::AdviseArgs;
 use super::backup::{BackupCommand, Precaution};
 use super::cert_request::CertRequest;
+use super::defrag::{DEFRAG_HELP, DefragArgs};
 use super::deploy::{DEPLOY_HELP, DeployArgs, DestroyArgs, UploadArgs};
 use super::endpoints::Endpoints;
+use super::migrate::{MIGRATE_HELP, MigrateCommand};
 use super::recover::{RECOVER_HELP, RESTORE_HELP, RecoverArgs, RestoreArgs};
+use super::upgrade::UpgradeCommand;
 use crate::pki::ClientName;
 
 const AFTER_HELP: &str = "\
@@ -36,7 +40,7 @@ Examples:
 
 Exit codes:
   0  healthy
-  3  degraded: writes work, and something is amiss
+  3  degraded: there is a quorum, and something is amiss
   4  unavailable: there is no quorum
   5  unknown: the bucket cannot be read, or too few agents report";
 
@@ -77,6 +81,9 @@ pub(super) enum TopCommand {
     /// Become etcd, as berth-etcd.service does
     #[command(hide = true)]
     LaunchEtcd,
+    /// Have the running agent read its config again, as `systemctl reload berth` does
+    #[command(hide = true)]
+    ReloadAgent,
     #[command(flatten)]
     Operator(Command),
 }
@@ -113,7 +120,23 @@ pub(super) enum Command {
     /// Take, list, verify and export backups
     #[command(subcommand)]
     Backup(BackupCommand),
-    /// Check the agent's configuration
+    /// Try, finish and roll back a change of etcd's version
+    ///
+    /// `berth deploy --etcd-version`, or etcd.version in the agents' config, begins one.
+    #[command(subcommand)]
+    Upgrade(UpgradeCommand),
+    /// Give the members' unused space back, one at a time, and clear the NOSPACE alarm
+    ///
+    /// Under that alarm it asks before it drops history, and says to raise the quota if even that would not help.
+    #[command(after_help = DEFRAG_HELP)]
+    Defrag(DefragArgs),
+    /// Recommend the instance size, IOPS and quota from what the agents have measured
+    #[command(after_help = "Example:\n  berth advise")]
+    Advise(AdviseArgs),
+    /// Take over a running etcd that another tool made, with no outage
+    #[command(after_help = MIGRATE_HELP)]
+    Migrate(Box<MigrateCommand>),
+    /// Check the agent's configuration, or try failed settings again
     #[command(subcommand)]
     Config(ConfigCommand),
     /// Issue or request client certificates, and rotate the CAs
@@ -191,6 +214,9 @@ pub(super) enum ConfigCommand {
         /// [default: as for --config]
         file: Option<PathBuf>,
     },
+    /// Let the members try settings of etcd again that one of them failed with
+    #[command(after_help = "Example:\n  berth config retry --yes")]
+    Retry(Filing),
 }
 
 #[derive(Debug, Subcommand)]

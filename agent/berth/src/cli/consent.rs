@@ -36,9 +36,21 @@ impl Consent {
             return Ok(None);
         }
         if !is_given {
+            self.ensure_obtainable(target, proposal.risk)?;
             ask(cluster, proposal.risk)?;
         }
         Ok(Some(caller))
+    }
+
+    /// Fails unless the flags give consent, or somebody can be asked.
+    pub(super) fn ensure_obtainable(&self, target: &Target, risk: Risk) -> Result<()> {
+        let cluster = target.cluster.as_str();
+        if self.is_given(cluster, risk)? || io::stdin().is_terminal() {
+            return Ok(());
+        }
+        let flag = if risk == Risk::Loss { format!("--confirm {cluster}") } else { "--yes".to_owned() };
+        let why = if self.yes { "--yes is not enough where data or history is at risk, and " } else { "" };
+        bail!("{why}there is no terminal to ask at; pass {flag} to go on")
     }
 
     fn is_given(&self, cluster: &str, risk: Risk) -> Result<bool> {
@@ -51,11 +63,10 @@ impl Consent {
 }
 
 fn ask(cluster: &str, risk: Risk) -> Result<()> {
-    let (flag, prompt, accepted) = match risk {
-        Risk::Loss => (format!("--confirm {cluster}"), "Type the cluster's name to go on: ", &[cluster][..]),
-        Risk::None | Risk::Disruption => ("--yes".to_owned(), "Go on? [y/N] ", &["y", "Y", "yes"][..]),
+    let (prompt, accepted) = match risk {
+        Risk::Loss => ("Type the cluster's name to go on: ", &[cluster][..]),
+        Risk::None | Risk::Disruption => ("Go on? [y/N] ", &["y", "Y", "yes"][..]),
     };
-    ensure!(io::stdin().is_terminal(), "there is no terminal to ask at; pass {flag} to go on");
     let mut answer = String::new();
     write!(io::stderr(), "{prompt}").and_then(|()| io::stdin().read_line(&mut answer)).context("cannot ask")?;
     ensure!(accepted.contains(&answer.trim()), "not confirmed; nothing has changed");

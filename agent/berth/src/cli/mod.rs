@@ -1,5 +1,7 @@
-//! The operator's commands. They reach a cluster through its bucket and AWS's APIs, never through its members.
+//! The operator's commands. They reach a cluster through its bucket and AWS's APIs, and but for
+//! `migrate` never through its members.
 
+mod advise;
 mod args;
 mod backup;
 mod cert;
@@ -7,11 +9,13 @@ mod cert_request;
 mod clients;
 mod config;
 mod consent;
+mod defrag;
 mod deploy;
 mod endpoints;
 mod forget;
 mod iam;
 mod install;
+mod migrate;
 mod orders;
 mod output;
 mod pause;
@@ -20,7 +24,9 @@ mod recover;
 mod render;
 mod request;
 mod status;
+mod survey;
 mod target;
+mod upgrade;
 mod when;
 
 use std::path::PathBuf;
@@ -41,6 +47,7 @@ use target::Target;
 pub enum Invocation {
     Agent { config: PathBuf },
     LaunchEtcd,
+    ReloadAgent,
     Operator(Box<OperatorCommand>),
 }
 
@@ -63,6 +70,7 @@ pub fn parse() -> Invocation {
             Invocation::Agent { config: choice.config.unwrap_or_else(|| config_file::DEFAULT_PATH.into()) }
         }
         TopCommand::LaunchEtcd => Invocation::LaunchEtcd,
+        TopCommand::ReloadAgent => Invocation::ReloadAgent,
         TopCommand::Operator(command) => Invocation::Operator(Box::new(OperatorCommand { choice, command })),
     }
 }
@@ -88,12 +96,17 @@ impl OperatorCommand {
             Command::Endpoints(wish) => endpoints::show(&target().await?, wish).await,
             Command::Backup(command) => backup::run(&target().await?, command).await,
             Command::Config(ConfigCommand::Check { file }) => config::check(file.or(choice.config.clone())),
+            Command::Config(ConfigCommand::Retry(filing)) => config::retry(&target().await?, &filing).await,
+            Command::Upgrade(command) => upgrade::run(&target().await?, command).await,
+            Command::Defrag(args) => defrag::defrag(&target().await?, &args).await,
+            Command::Advise(args) => advise::run(&target().await?, &args).await,
+            Command::Migrate(args) => migrate::run(&choice, *args).await,
             Command::Cert(CertCommand::Issue(issue)) => cert::issue(&choice, issue).await,
             Command::Cert(CertCommand::Request(wish)) => cert_request::request(&target().await?, wish).await,
             Command::Cert(CertCommand::RotateCa { drop_old, filing }) => {
                 order(if drop_old { Wish::DropOldCa } else { Wish::RotateCa }, filing).await
             }
-            Command::Restore(args) => recover::restore(&target().await?, &args).await,
+            Command::Restore(args) => recover::restore(&target().await?, choice.load_config()?.as_ref(), &args).await,
             Command::Recover(args) => recover::recover(&target().await?, &args).await,
             Command::Pause { duration, consent } => pause::pause(&target().await?, duration, &consent).await,
             Command::Resume(consent) => pause::resume(&target().await?, &consent).await,

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, bail, ensure};
 use berth_core::model::{BerthName, Role, SubnetId};
 use berth_core::observe::{Group, Groups, KeyFacts, Rotation};
 use berth_core::record::{Order, Record};
-use berth_core::status::{Health, Status, majority};
+use berth_core::status::{Status, majority};
 
 use super::cert::stored_authorities;
 use super::consent::{Proposal, Risk};
@@ -72,11 +72,7 @@ impl Wish {
 
 fn roll(status: &Status) -> Result<Draft> {
     let Status { health, problems, .. } = status;
-    ensure!(
-        *health == Health::Healthy,
-        "a roll needs a healthy cluster, and this one is {health}: {}",
-        problems.join("; ")
-    );
+    ensure!(status.is_sound(), "a roll needs a healthy cluster, and this one is {health}: {}", problems.join("; "));
     let mut berths: Vec<_> = status.berths.iter().collect();
     // Leadership then moves once only.
     berths.sort_by_key(|berth| (berth.role == Some(Role::Leader), berth.name));
@@ -210,7 +206,7 @@ fn drop_old_ca(keys: &KeyFacts) -> Result<Draft> {
     Ok(Draft::disruption(Order::DropOldCa { from: keys.generation }, lines))
 }
 
-fn ensure_wanted(record: &Record, berth: BerthName) -> Result<()> {
+pub(super) fn ensure_wanted(record: &Record, berth: BerthName) -> Result<()> {
     let wanted: Vec<_> = record.wanted_berths().map(|berth| berth.to_string()).collect();
     ensure!(record.wants(berth), "{berth} is not one of the cluster's berths, which are {}", wanted.join(", "));
     Ok(())

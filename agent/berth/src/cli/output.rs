@@ -6,9 +6,13 @@ use std::collections::BTreeSet;
 use std::fmt::Display;
 use std::io::{self, Write};
 use std::process::ExitCode;
+use std::time::{Duration, Instant};
 
-use berth_core::config::{ConfigErrors, printable};
+use berth_core::config::{ConfigErrors, format_duration, printable};
 use serde::Serialize;
+
+/// The longest that a waiting command says nothing.
+const SILENCE_MAX: Duration = Duration::from_mins(1);
 
 /// One line of the result, on standard output.
 pub(super) fn say(line: impl Display) {
@@ -18,6 +22,12 @@ pub(super) fn say(line: impl Display) {
 /// One line of progress or advice, on standard error.
 pub(super) fn note(line: impl Display) {
     let _ = writeln!(io::stderr(), "{}", printable(&line.to_string()));
+}
+
+/// Such as `1 key` and `2 keys`.
+pub(super) fn counted(count: impl Display, noun: &str) -> String {
+    let count = count.to_string();
+    format!("{count} {noun}{}", if count == "1" { "" } else { "s" })
 }
 
 /// Prints the error with its causes.
@@ -46,11 +56,22 @@ fn json(value: &impl Serialize) -> String {
 pub(super) struct Progress {
     previous: BTreeSet<String>,
     told: BTreeSet<String>,
+    /// When there was news, and when anything was said.
+    last: Option<(Instant, Instant)>,
 }
 
 impl Progress {
     pub(super) fn show(&mut self, lines: Vec<String>) {
-        self.news(lines).iter().for_each(|line| note(format_args!("  {line}")));
+        let (news, now) = (self.news(lines), Instant::now());
+        news.iter().for_each(|line| note(format_args!("  {line}")));
+        match self.last {
+            Some((since, said)) if news.is_empty() && now - said >= SILENCE_MAX => {
+                note(format_args!("  still waiting, with no change for {}", format_duration(now - since)));
+                self.last = Some((since, now));
+            }
+            Some(_) if news.is_empty() => {}
+            _ => self.last = Some((now, now)),
+        }
     }
 
     fn news(&mut self, mut lines: Vec<String>) -> Vec<String> {

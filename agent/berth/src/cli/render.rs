@@ -4,13 +4,14 @@ use std::time::Duration;
 
 use berth_core::config::{format_duration, format_size, printable};
 use berth_core::model::Role;
-use berth_core::record::{Purpose, Turn};
+use berth_core::record::{Order, Purpose, Turn};
 use berth_core::status::{BerthStatus, Spare, Status};
 use jiff::Timestamp;
 
 use super::backup::overview;
-use super::clients;
+use super::output::counted;
 use super::status::elapsed;
+use super::{clients, upgrade};
 
 const HEADER: [&str; 10] = ["BERTH", "ZONE", "INSTANCE", "VOLUME", "ENDPOINT", "MEMBER", "STATE", "ETCD", "DB", "SEEN"];
 
@@ -25,10 +26,25 @@ pub(super) fn page(status: &Status, region: &str, now: Timestamp) -> Vec<String>
         lines.push(String::new());
         lines.extend(columns(&rows.collect::<Vec<_>>()));
     }
-    let details = details(status, now);
-    lines.extend((!details.is_empty()).then(String::new));
-    lines.extend(details.into_iter().map(|(label, text)| format!("{label:<8} {text}")));
+    lines.extend(labelled(details(status, now)));
     lines
+}
+
+/// After an empty line, if there are any.
+pub(super) fn labelled(details: Vec<(&str, String)>) -> Vec<String> {
+    let gap = (!details.is_empty()).then(String::new);
+    gap.into_iter().chain(details.into_iter().map(|(label, text)| format!("{label:<8} {text}"))).collect()
+}
+
+/// All that may hold work up. Nothing in it changes with time alone.
+pub(super) fn reasons(status: &Status) -> Vec<String> {
+    let silent = status.berths.iter().filter(|berth| berth.stale || berth.instance.is_none());
+    let silent = silent.map(|berth| format!("{} has no holder that reports", berth.name));
+    silent.chain(pause(status)).chain(waits(status)).chain(notices(status)).collect()
+}
+
+fn pause(status: &Status) -> Option<String> {
+    status.pause.as_ref().map(|pause| format!("paused until {:.0}; `berth resume` ends that", pause.until))
 }
 
 /// What is worth telling to somebody who waits. Nothing in it changes with time alone.
@@ -37,8 +53,8 @@ pub(super) fn progress(status: &Status) -> Vec<String> {
     if status.epoch.is_none() {
         lines.extend(status.problems.iter().cloned());
     }
-    lines.extend(status.pause.iter().map(|pause| format!("paused until {:.0}; `berth resume` ends that", pause.until)));
-    lines.extend(status.turn.iter().map(turn));
+    lines.extend(pause(status));
+    lines.extend(status.turn.iter().map(|held| turn(status, held)));
     for berth in &status.berths {
         let holder = berth.instance.as_ref().map(|instance| format!(" on {instance}")).unwrap_or_default();
         lines.push(format!("{}{holder}: {}", berth.name, state(berth)));
@@ -62,7 +78,9 @@ fn details(status: &Status, now: Timestamp) -> Vec<(&'static str, String)> {
     details.extend(waits(status).map(|wait| ("Waiting", wait)));
     details.extend(status.spares.iter().map(|other| ("Spare", spare(other))));
     details.extend(notices(status).map(|notice| ("Notice", notice)));
-    details.extend(status.turn.iter().map(|held| ("Turn", format!("{}, taken {} ago", turn(held), ago(held.since)))));
+    details.extend(
+        status.turn.iter().map(|held| ("Turn", format!("{}, taken {} ago", turn(status, held), ago(held.since)))),
+    );
     details.extend(status.pause.iter().map(|pause| {
         let left = format_duration(elapsed(now, pause.until));
         ("Paused", format!("for {left} more, until {:.0}, by {}", pause.until, pause.by))
@@ -74,6 +92,8 @@ fn details(status: &Status, now: Timestamp) -> Vec<(&'static str, String)> {
         (None, Some(failure)) => details.push(("Request", format!("the last one stopped short: {failure}"))),
         (None, None) => {}
     }
+    details.extend(upgrade::show::details(status));
+    details.extend(takeover(status).map(|line| ("Takeover", line)));
     details.extend(overview::lines(&status.backup, now));
     if let Some(first) = status.berths.iter().filter_map(|berth| berth.certificates_expire).min() {
         let text = match first > now {
@@ -121,9 +141,18 @@ fn spare(spare: &Spare) -> String {
     format!("{} in {} {aim}", spare.instance, spare.zone)
 }
 
-fn turn(turn: &Turn) -> String {
+fn takeover(status: &Status) -> Option<String> {
+    let names = Vec::from_iter(status.old_members.iter().map(|old| old.name.as_str()));
+    let count = counted(names.len(), "old member");
+    (!names.is_empty()).then(|| format!("{count} left ({}); `berth migrate finish` removes them", names.join(", ")))
+}
+
+fn turn(status: &Status, turn: &Turn) -> String {
+    let defragments = status.berth(turn.berth).is_some_and(BerthStatus::is_defragmenting)
+        || status.request.as_ref().is_some_and(|request| matches!(request.order, Order::Defrag(_)));
     let purpose = match &turn.purpose {
         Purpose::Leave => "to move to another instance",
+        Purpose::Restart if defragments => "to defragment",
         Purpose::Restart => "to restart",
         Purpose::Remove => "to leave the cluster",
         Purpose::Other(purpose) => &format!("for {purpose}"),
@@ -133,6 +162,7 @@ fn turn(turn: &Turn) -> String {
 
 fn state(berth: &BerthStatus) -> String {
     let state = match (berth.role, berth.serving) {
+        _ if berth.is_defragmenting() => "defragmenting",
         (Some(Role::Learner), _) => "learner",
         (Some(Role::Leader), Some(true)) => "leader",
         (Some(Role::Follower), Some(true)) => "follower",

@@ -15,6 +15,9 @@ use super::render;
 use super::status::{Look, POLL};
 use super::target::Target;
 
+pub(super) const GOES_ON: &str =
+    "The agents carry it out, even if you stop this command. Run it again to go on following.";
+
 pub(super) async fn carry_out(target: &Target, wish: Wish, risky: &Risky) -> Result<()> {
     let ((record, _), filing) = (target.record().await?, &risky.filing);
     let request = match &record.request {
@@ -22,7 +25,7 @@ pub(super) async fn carry_out(target: &Target, wish: Wish, risky: &Risky) -> Res
             say(format_args!("Already under way: {}, filed by {}.", running.order, running.by));
             running.clone()
         }
-        Some(running) => bail!("{}, or stop it with `berth request cancel`", Refusal::Busy(running.order.to_string())),
+        Some(running) => bail!(busy(running)),
         None => match file(target, &record, &wish, risky).await? {
             Some(request) => request,
             None => return Ok(()),
@@ -31,7 +34,7 @@ pub(super) async fn carry_out(target: &Target, wish: Wish, risky: &Risky) -> Res
     if filing.no_wait || filing.consent.dry_run {
         return Ok(());
     }
-    note("The agents carry it out, even if you stop this command. Run it again to go on following.");
+    note(GOES_ON);
     follow(target, &request).await?;
     say(format_args!("Done: {}.", request.order));
     if let Order::RotateCa { .. } = request.order {
@@ -40,7 +43,7 @@ pub(super) async fn carry_out(target: &Target, wish: Wish, risky: &Risky) -> Res
     Ok(())
 }
 
-/// Gives the request to follow, which is somebody else's if they filed the same wish first.
+/// Gives the request to follow, if there is one.
 async fn file(target: &Target, record: &Record, wish: &Wish, risky: &Risky) -> Result<Option<Request>> {
     if record.cluster_id().is_none() {
         return Err(Refusal::NotFounded.into());
@@ -52,36 +55,57 @@ async fn file(target: &Target, record: &Record, wish: &Wish, risky: &Risky) -> R
             return Ok(None);
         }
     };
-    if let Some(pause) = record.pause_at(Timestamp::now()) {
-        proposal
-            .lines
-            .push(format!("The request will wait for `berth resume`, or for the pause to end at {:.0}.", pause.until));
-    }
-    let id = Token::from(format!("{:032x}", fastrand::u128(..)));
-    let mut request = Request { id, by: String::new(), at: Timestamp::now(), order, unknown: Unknown::new() };
-    // So that a dry run meets the record's own refusals too.
-    record.apply(&Change::File(request.clone()))?;
-    let Some(caller) = risky.filing.consent.obtain(target, &proposal).await? else { return Ok(None) };
-    risky.precaution.take(target, &caller).await;
-    (request.by, request.at) = (caller, Timestamp::now());
-
-    let stored = target.change(|current| decide(current, record, wish, &request)).await?;
-    say(format_args!("Filed: {}.", request.order));
-    Ok(Some(stored.request.clone().filter(|running| wish.is_met_by(&running.order)).unwrap_or(request)))
+    proposal.lines.extend(pause_line(record));
+    let draft = draft(record, order)?;
+    let Some(by) = risky.filing.consent.obtain(target, &proposal).await? else { return Ok(None) };
+    risky.precaution.take(target, &by).await;
+    let request = Request { by, at: Timestamp::now(), ..draft };
+    enter(target, record, request, |order| wish.is_met_by(order)).await.map(Some)
 }
 
-/// `shown` is the record that the operator agreed on, perhaps minutes ago.
-fn decide(current: &Record, shown: &Record, wish: &Wish, request: &Request) -> Result<Option<Change>> {
-    let has_ended = current.last_request.as_ref().is_some_and(|last| last.id == request.id);
-    if has_ended || current.request.as_ref().is_some_and(|running| wish.is_met_by(&running.order)) {
-        return Ok(None);
-    }
+pub(super) fn new_id() -> Token {
+    Token::from(format!("{:032x}", fastrand::u128(..)))
+}
+
+pub(super) fn busy(running: &Request) -> String {
+    format!("{}, or stop it with `berth request cancel`", Refusal::Busy(running.order.to_string()))
+}
+
+pub(super) fn pause_line(record: &Record) -> Option<String> {
+    let pause = record.pause_at(Timestamp::now())?;
+    Some(format!("The request will wait for `berth resume`, or for the pause to end at {:.0}.", pause.until))
+}
+
+/// One that is still nobody's. It meets the record's own refusals, so that a dry run does too.
+pub(super) fn draft(record: &Record, order: Order) -> Result<Request> {
+    let request = Request { id: new_id(), by: String::new(), at: Timestamp::now(), order, unknown: Unknown::new() };
+    record.apply(&Change::File(request.clone()))?;
+    Ok(request)
+}
+
+/// Gives the request to follow, which is somebody else's if they filed the same first. `shown` is the record that the
+/// operator agreed on, perhaps minutes ago.
+pub(super) async fn enter(
+    target: &Target,
+    shown: &Record,
+    request: Request,
+    is_same: impl Fn(&Order) -> bool,
+) -> Result<Request> {
     let basis =
         |record: &Record| (record.epoch.clone(), record.size, record.berths.clone(), record.last_request.clone());
-    if current.request.is_none() && basis(current) != basis(shown) {
-        bail!("the cluster has changed since this command looked at it; nothing is filed, so run it again");
-    }
-    Ok(Some(Change::File(request.clone())))
+    let decide = |current: &Record| {
+        let has_ended = current.last_request.as_ref().is_some_and(|last| last.id == request.id);
+        if has_ended || current.request.as_ref().is_some_and(|running| is_same(&running.order)) {
+            return Ok(None);
+        }
+        if current.request.is_none() && basis(current) != basis(shown) {
+            bail!("the cluster has changed since this command looked at it; nothing is filed, so run it again");
+        }
+        Ok(Some(Change::File(request.clone())))
+    };
+    let stored = target.change(decide).await?;
+    say(format_args!("Filed: {}.", request.order));
+    Ok(stored.request.clone().filter(|running| is_same(&running.order)).unwrap_or(request))
 }
 
 pub(super) async fn follow(target: &Target, request: &Request) -> Result<()> {

@@ -10,7 +10,7 @@ use berth_core::config::format_size;
 use super::args::Export;
 use super::progress::Stages;
 use crate::backups::{Recipe, Store, StoreError, Wanted};
-use crate::cli::output::{note, say};
+use crate::cli::output::{counted, note, say};
 use crate::cli::target::Target;
 
 pub async fn export(target: &Target, Export { file, point, force }: &Export) -> Result<()> {
@@ -46,7 +46,7 @@ pub async fn export(target: &Target, Export { file, point, force }: &Export) -> 
     match made.folded {
         Some(folded) => {
             let (point, size) = (Point { time: folded.time.unwrap_or(goal.time), ..goal }, format_size(folded.size));
-            say(format_args!("Wrote {name}: {point}, {} keys, {size}.", folded.keys));
+            say(format_args!("Wrote {name}: {point}, {}, {size}.", counted(folded.keys, "key")));
         }
         None => {
             note("warning: this release of Berth does not know that etcd's storage format, so the log is left out");

@@ -9,7 +9,7 @@ use serde::Serialize;
 
 use super::overview::{describe, last_proof, problems, restorable};
 use crate::backups::Store;
-use crate::cli::output::{say, say_json};
+use crate::cli::output::{counted, say, say_json};
 use crate::cli::render::columns;
 use crate::cli::target::Target;
 
@@ -94,7 +94,7 @@ impl List {
         lines.extend([String::new(), "Restorable".to_owned()]);
         lines.extend(columns(&spans));
         lines.push(String::new());
-        lines.push(format!("Log      {} segments, {}", self.segments, format_size(self.segment_bytes)));
+        lines.push(format!("Log      {}, {}", counted(self.segments, "segment"), format_size(self.segment_bytes)));
         lines.push(match self.last_proof {
             Some(Point { revision, time }) => format!("Proven   at {time:.0}, to revision {revision}"),
             None => "Proven   not yet; see `berth backup verify`".to_owned(),

@@ -13,7 +13,7 @@ use tokio::time::Instant;
 use super::args::Local;
 use super::progress::Stages;
 use crate::backups::{Store, Wanted};
-use crate::cli::output::{note, say};
+use crate::cli::output::{counted, note, say};
 use crate::cli::point::explain;
 use crate::cli::target::Target;
 use crate::host::programs::Finder;
@@ -63,8 +63,8 @@ pub async fn verify(target: &Target, args: &Local) -> Result<()> {
     {
         note(format_args!("warning: the backups are of etcd {}, and were tried with {version}", proven.etcd_version));
     }
-    let (revision, keys) = (proven.revision, proven.keys);
-    say(format_args!("Proved the backups to revision {revision}, with {keys} keys, in {}.", format_duration(took)));
+    let (revision, keys) = (proven.revision, counted(proven.keys, "key"));
+    say(format_args!("Proved the backups to revision {revision}, with {keys}, in {}.", format_duration(took)));
     if args.leave_note {
         let proof = Proof {
             name: ProofName::new(proven.chain.snapshot.name, revision, Timestamp::now()),

@@ -44,6 +44,23 @@ impl Precaution {
         }
     }
 
+    /// The backups' log comes from a watch, and a compaction would leave a gap where that lags.
+    pub async fn take_before_compaction(&self, target: &Target, caller: &str) -> Result<()> {
+        const KEPT: &str =
+            "no history is dropped, since no snapshot can be taken first (--no-backup goes on without one)";
+        if self.no_backup {
+            return Ok(());
+        }
+        match Obstacle::in_the_way(&Look::at(target).await.context(KEPT)?.status(target)) {
+            Some(Obstacle::Off | Obstacle::Unsupported) => return Ok(()),
+            Some(obstacle) => return Err(obstacle).context(KEPT),
+            None => note("Taking a full snapshot first; --no-backup skips that."),
+        }
+        let revision = ask(target, Errand::Snapshot, caller, BEFORE_THE_END).await.context(KEPT)?;
+        say(format_args!("Backed up to revision {revision}."));
+        Ok(())
+    }
+
     /// Decides on the last backup of a cluster that is to be destroyed, before anybody is asked to agree.
     pub async fn plan_last(&self, target: &Target) -> Result<LastBackup> {
         let why_not = match self.no_backup {

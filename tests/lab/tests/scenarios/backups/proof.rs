@@ -101,7 +101,7 @@ fn a_proof_is_skipped_without_room_finds_a_flipped_byte_and_needs_no_cluster() {
     wait_saved(&lab);
     power_off_unreplaced(&lab, &["etcd-0"]);
     lab.object_keys().iter().filter(|key| !key.contains("/backups/")).for_each(|key| lab.delete_object(key));
-    assert!(lab.sh(locally).ok().starts_with("Proved the backups to revision 3, with 1 keys, in "));
+    assert!(lab.sh(locally).ok().starts_with("Proved the backups to revision 3, with 1 key, in "));
     let status = "etcdutl snapshot status $FILE -w json | grep -o '.revision.:[0-9]*'";
     let said = in_export(&lab, "", "", &format!("{status}; restored get key"));
     assert_eq!(said, "\"revision\":3\nkey\nlater");

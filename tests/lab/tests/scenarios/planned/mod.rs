@@ -28,6 +28,17 @@ fn group_of(lab: &Lab, instance: &str) -> String {
     lab.instance(instance).group.unwrap()
 }
 
+#[track_caller]
+pub fn tag_size(lab: &Lab, group: &str, size: &str) {
+    let tag = [
+        ("Tags.member.1.ResourceId", group),
+        ("Tags.member.1.Key", "berth:size"),
+        ("Tags.member.1.Value", size),
+        ("Tags.member.1.PropagateAtLaunch", "false"),
+    ];
+    lab.aws("autoscaling", "CreateOrUpdateTags", &tag);
+}
+
 /// Through Auto Scaling, so that the termination hooks run.
 fn terminate<'a>(lab: &Lab, berths: impl IntoIterator<Item = &'a BerthStatus>) {
     lab.order(Order::TerminateInGroup(berths.into_iter().map(|berth| berth.instance().into()).collect()));
@@ -68,7 +79,9 @@ pub fn wait_handed_over<'a>(lab: &Lab, berths: impl IntoIterator<Item = &'a Bert
     berths.iter().for_each(|old| lab.wait_for_state(old.instance(), "terminated"));
     let status = lab.wait_status("a healthy cluster on the new instances", |status| {
         let is_new = |old: &&BerthStatus| status.berth(&old.name).instance != old.instance;
-        status.is_healthy() && status.with_role(Role::Leader).len() == 1 && berths.iter().all(is_new)
+        // No handover clears the NOSPACE alarm.
+        let is_only_full = status.json["no_space"] == true && status.json["problems"][1].is_null();
+        (status.is_healthy() || is_only_full) && status.with_role(Role::Leader).len() == 1 && berths.iter().all(is_new)
     });
     for old in berths {
         let new = status.berth(&old.name);
