@@ -1,6 +1,7 @@
 //! Objects that are many or large: the backups. They are written once, and pass through memory in pieces.
 
 use std::collections::VecDeque;
+use std::path::Path;
 use std::time::Duration;
 
 use aws_config::timeout::TimeoutConfig;
@@ -22,6 +23,7 @@ const PUT: &str = "s3:PutObject";
 
 /// S3 takes 10,000 parts, so this allows 80 GiB.
 const PART_BYTES: usize = 8 << 20;
+const PIECE_BYTES: usize = 256 << 10;
 const PARTS_AT_ONCE: usize = 2;
 /// A link that is slower than this, in bytes a second, counts as dead.
 const SLOWEST_LINK: u64 = 50_000;
@@ -71,8 +73,20 @@ impl Bucket {
 
     /// Writes the object unless there is one. A key names its content, so one that is there does as well.
     pub(crate) async fn create(&self, key: &str, bytes: impl Into<Bytes>) -> Result<(), Fault> {
-        let (objects, bytes) = (&self.objects, bytes.into());
-        let patience = objects.allowing(time_for(bytes.len()));
+        let bytes = bytes.into();
+        self.create_from(key, bytes.len(), bytes.into()).await
+    }
+
+    /// As `create`, in one call, and without holding the file in memory.
+    pub async fn create_from_file(&self, key: &str, path: &Path) -> Result<(), Fault> {
+        let unreadable = |error| Fault::new(FaultKind::Host, PUT, format!("cannot read the file: {error}"));
+        let body = ByteStream::read_from().path(path).buffer_size(PIECE_BYTES).build().await.map_err(unreadable)?;
+        self.create_from(key, body.size_hint().0.try_into().unwrap_or(usize::MAX), body).await
+    }
+
+    async fn create_from(&self, key: &str, length: usize, body: ByteStream) -> Result<(), Fault> {
+        let objects = &self.objects;
+        let patience = objects.allowing(time_for(length));
         let call = objects.client.put_object().bucket(&*objects.bucket).key(objects.full(key)).if_none_match("*");
         let call = match &objects.kms_key {
             Some(kms_key) => call
@@ -83,7 +97,7 @@ impl Bucket {
         };
         let call = call.set_content_type(key.ends_with(".json").then(|| "application/json".to_owned()));
         // The checksum is signed, so hashing the body once more would add nothing.
-        let call = call.checksum_algorithm(ChecksumAlgorithm::Crc32).body(bytes.into()).customize();
+        let call = call.checksum_algorithm(ChecksumAlgorithm::Crc32).body(body).customize();
         let result = call.config_override(patience).disable_payload_signing().send().await;
         objects.unless_there(key, result.during(PUT).map(drop))
     }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use berth_core::config::{format_duration, format_size};
 use berth_core::model::{Fault, FaultKind, Reason};
 use berth_core::observe::Source;
 use berth_core::plan::Lane;
@@ -55,6 +56,11 @@ impl Story {
                     Done::Plain | Done::Hashes(_) => info!(step = kind, %lane, "done: {step}"),
                     Done::NothingToDo => info!(step = kind, %lane, "done: {step} (nothing to do)"),
                     Done::Created(volume) => info!(step = kind, %lane, "done: {step} ({volume})"),
+                    Done::Measured(bytes) => info!(step = kind, %lane, "done: {step} ({})", format_size(*bytes)),
+                    Done::Archived(digest) => info!(step = kind, %lane, "done: {step} (SHA-256 {digest})"),
+                    Done::Rehearsed { revision, took } => {
+                        info!(step = kind, %lane, "done: {step} (revision {revision}, in {})", format_duration(*took))
+                    }
                     Done::Damaged(damage) => warn!(step = kind, %lane, "done: {step} (damaged: {damage})"),
                 }
             }

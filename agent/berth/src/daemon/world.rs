@@ -5,19 +5,22 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use berth_core::config::Config;
-use berth_core::model::{Fault, FaultKind, Notes, Report, Verdict};
-use berth_core::observe::{Focus, Me, Reading, Source};
-use berth_core::step::{CloudStep, EtcdStep, HostStep, Outcome, Step};
+use berth_core::model::{Fault, FaultKind, Notes, Report, UsageReport, Verdict};
+use berth_core::observe::{Focus, Me, Reading, Source, Unit};
+use berth_core::step::{CloudStep, EtcdStep, HostStep, Outcome, Step, UpgradeStep};
+use tokio::sync::watch;
 
 use super::backup::Backups;
 use super::bounded::bounded;
 use super::keys::Keys;
 use super::proving::Proving;
 use super::recovery::Recoverer;
+use super::rehearsal::Rehearser;
 use super::signing::Signing;
+use super::usage;
 use crate::aws::{Aws, Metadata, load_sdk_config};
 use crate::bucket::Bucket;
-use crate::etcd::{Members, addresses_of};
+use crate::etcd::{Members, UNHURRIED, addresses_of};
 use crate::host::{Fetcher, Machine, Owner, Paths};
 
 /// For a few calls in a row.
@@ -38,6 +41,8 @@ pub struct World {
     pub backups: Backups,
     keys: Arc<Keys>,
     recoverer: Recoverer,
+    pub proving: Proving,
+    rehearser: Rehearser,
 }
 
 impl World {
@@ -48,10 +53,19 @@ impl World {
         let keys = Arc::new(Keys::new(config.clone(), machine.clone(), bucket.clone(), etcd_owner));
         let members = Arc::new(Members::new(config.clone(), keys.credentials()));
         let backups = Backups::new(config.clone(), &sdk, bucket.clone(), members.clone());
+        let proving = Proving {
+            config: config.clone(),
+            machine: machine.clone(),
+            bucket: bucket.clone(),
+            store: backups.store.clone(),
+            members: members.clone(),
+        };
         Self {
             aws: Aws::new(&sdk, config.clone(), me),
             fetcher: Fetcher::new(&config, &Paths::default(), bucket.clone()),
             recoverer: Recoverer::new(config.clone(), machine.clone(), backups.store.clone(), etcd_owner),
+            rehearser: Rehearser::new(proving.clone()),
+            proving,
             backups,
             members,
             config,
@@ -62,9 +76,9 @@ impl World {
         }
     }
 
-    pub fn proving(&self) -> Proving {
-        let (config, machine, bucket) = (self.config.clone(), self.machine.clone(), self.bucket.clone());
-        Proving { config, machine, bucket, store: self.backups.store.clone(), members: self.members.clone() }
+    /// Starts measuring.
+    pub fn usage(&self) -> watch::Receiver<UsageReport> {
+        usage::watch(self.members.clone(), self.metadata.clone())
     }
 
     pub fn signing(&self) -> Signing {
@@ -85,6 +99,10 @@ impl World {
     pub async fn execute(self: Arc<Self>, step: Step, notes: Notes) -> Outcome {
         let (kind, deadline) = match &step {
             Step::Host(_) | Step::Recovery(_) => (FaultKind::Host, LONG),
+            Step::Upgrade(_) | Step::Etcd(EtcdStep::Measure { .. }) => (FaultKind::Undecided, LONG),
+            Step::Etcd(EtcdStep::Defragment { .. } | EtcdStep::Compact { .. }) => {
+                (FaultKind::Undecided, UNHURRIED + SHORT)
+            }
             Step::Note(_) => (FaultKind::Host, SHORT),
             Step::Cloud(CloudStep::UpsertName { .. }) | Step::Etcd(EtcdStep::Hash { .. }) => {
                 (FaultKind::Undecided, MEDIUM)
@@ -119,7 +137,13 @@ impl World {
                 Some(fetcher) => fetcher.look().await?.into(),
                 None => self.machine.host_etcd().await?.into(),
             },
-            Source::Unit => self.machine.unit().await?.into(),
+            Source::Unit => {
+                let unit = self.machine.unit().await?;
+                if let Unit::Running { with, .. } = &unit {
+                    self.members.hear_of(with);
+                }
+                unit.into()
+            }
             Source::Local => self.members.probe(None).await.into(),
             Source::Peers => self.members.peers(&focus.peers).await.into(),
             Source::Backups => self.recoverer.backups().await?.into(),
@@ -144,10 +168,20 @@ impl World {
                 if let HostStep::Unmount { .. } = step {
                     self.recoverer.let_go_of_the_volume();
                 }
+                if let HostStep::Unmount { .. } | HostStep::StopEtcd = step {
+                    self.rehearser.let_go_of_the_volume();
+                }
                 self.machine.execute(step, self.keys.paths()).await
             }
             Step::Recovery(step) => self.recoverer.execute(step).await,
             Step::Etcd(step) => self.members.execute(step).await,
+            Step::Upgrade(UpgradeStep::Archive { version }) => self.machine.archive_etcd(&self.bucket, version).await,
+            Step::Upgrade(UpgradeStep::Fetch { version, digest }) => {
+                self.machine.fetch_etcd(&self.bucket, version, digest).await
+            }
+            Step::Upgrade(UpgradeStep::Rehearse { id, running, etcd, in_place }) => {
+                self.rehearser.rehearse(id, running, etcd, in_place).await
+            }
         }
     }
 }

@@ -34,6 +34,9 @@ pub(super) enum Answer {
     BadLogin,
     /// A read met a change of leader, and would succeed now.
     LeaderChanged,
+    Compacted,
+    /// etcd will not begin the downgrade, or has begun one already.
+    NoDowngrade,
     /// Any other refusal that surely changed nothing.
     Refusal,
     /// A proposal may have been made, and may yet be applied.
@@ -41,7 +44,7 @@ pub(super) enum Answer {
 }
 
 /// Whole messages, because one is a prefix of another.
-const ANSWERS: [(&str, Answer); 21] = [
+const ANSWERS: [(&str, Answer); 23] = [
     ("Peer URLs already exists", Answer::MemberExists),
     ("member ID already exist", Answer::MemberExists),
     ("can only promote a learner member", Answer::AlreadyVoter),
@@ -61,7 +64,9 @@ const ANSWERS: [(&str, Answer); 21] = [
     ("not leader", Answer::Refusal),
     ("bad leader transferee", Answer::Refusal),
     ("not capable", Answer::Refusal),
-    ("mvcc: required revision has been compacted", Answer::Refusal),
+    ("mvcc: required revision has been compacted", Answer::Compacted),
+    ("invalid downgrade target version", Answer::NoDowngrade),
+    ("cluster has a downgrade job in progress", Answer::NoDowngrade),
     ("mvcc: required revision is a future revision", Answer::Refusal),
 ];
 

@@ -6,15 +6,15 @@ use std::time::Duration;
 
 use berth_backup::Auth;
 use berth_core::etcd::EtcdVersion;
-use berth_core::model::{ClusterId, Fault, FaultKind};
+use berth_core::model::{ClusterId, Fault};
 use etcd_client::{Client, GetOptions, ResponseHeader, SnapshotStreaming};
 use tokio::time::timeout;
 
 use super::Members;
 use super::error::{Answer, CallError};
+use super::local::metrics_fault;
 use super::probe::READ_KEY;
 use super::watch::Watch;
-use crate::aws::fault::root_cause;
 
 const DEADLINE: Duration = Duration::from_secs(5);
 /// A snapshot's first piece waits for a commit, and for a defragmentation if one runs.
@@ -70,6 +70,10 @@ impl Feed {
         within(DEADLINE, "asking for etcd's status", read).await
     }
 
+    pub fn quota(&self) -> u64 {
+        self.members.settings().quota
+    }
+
     /// The TTL that a lease was granted with, or `None` once it has ended.
     pub async fn granted_ttl(&self, lease: i64) -> Result<Option<i64>, Fault> {
         let read = async { Ok(self.client().await?.lease_time_to_live(lease, None).await?.granted_ttl()) };
@@ -103,15 +107,9 @@ impl Feed {
     }
 
     async fn auth_revision(&self) -> Result<u64, Fault> {
-        let url = format!("http://127.0.0.1:{}/metrics", self.members.config.etcd.metrics_port);
-        let read = async {
-            let client = reqwest::Client::builder().no_proxy().tls_certs_only([]).timeout(DEADLINE).build()?;
-            client.get(url).send().await?.error_for_status()?.text().await
-        };
-        let failed = |cause: String| Fault::new(FaultKind::Undecided, "reading etcd's metrics", cause);
-        let metrics = read.await.map_err(|error| failed(root_cause(&error)))?;
+        let metrics = self.members.metrics().await?;
         let value = metrics.lines().find_map(|line| line.strip_prefix(AUTH_METRIC)?.parse::<f64>().ok());
-        value.map(|value| value as u64).ok_or_else(|| failed(format!("they lack {}", AUTH_METRIC.trim_end())))
+        value.map(|value| value as u64).ok_or_else(|| metrics_fault(format!("they lack {}", AUTH_METRIC.trim_end())))
     }
 
     /// 3.4 has no call for this, but it says why a user without a name cannot log in.

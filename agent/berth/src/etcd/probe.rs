@@ -117,8 +117,15 @@ fn read_status(response: &StatusResponse) -> Result<MemberStatus, String> {
         applied_index: response.raft_applied_index(),
         revision: header.revision(),
         db_bytes: response.db_size().try_into().unwrap_or(0),
+        db_used_bytes: response.raft_used_db_size().try_into().unwrap_or(0),
+        no_space: response.errors().iter().any(|error| error.contains("NOSPACE")),
+        storage: series_in(response.storage_version()),
         members: None,
     })
+}
+
+pub(super) fn series_in(version: &str) -> Option<(u32, u32)> {
+    version.parse().ok().map(EtcdVersion::series)
 }
 
 /// Returns once the member has applied everything that the cluster had committed when the call began. The caller

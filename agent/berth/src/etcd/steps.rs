@@ -1,4 +1,4 @@
-//! Changes of membership and leadership, and the comparison of hashes.
+//! Carrying out the planner's steps on etcd.
 
 use std::time::Duration;
 
@@ -8,15 +8,21 @@ use etcd_client::{Client, MemberAddOptions};
 use futures::future::try_join_all;
 use tokio::time::timeout;
 
-use super::Members;
 use super::clients::address_of;
+use super::downgrade::downgrade;
 use super::error::{Answer, CallError};
+use super::measure::measure;
 use super::probe::linearizable_read;
+use super::{Members, space};
 
 /// A change takes one round of raft. One that is lost in an election would hold its lane for etcd's own 7 s.
 const CHANGE_DEADLINE: Duration = Duration::from_secs(3);
 /// A hash reads the whole database.
 const HASH_DEADLINE: Duration = Duration::from_mins(2);
+const FEW_CHANGES_DEADLINE: Duration = Duration::from_secs(20);
+const MEASURE_DEADLINE: Duration = Duration::from_mins(30);
+/// For work that etcd goes on with whether or not anybody waits for it, so that giving up would gain nothing.
+pub const UNHURRIED: Duration = Duration::from_hours(24);
 
 impl Members {
     pub async fn execute(&self, step: EtcdStep) -> Outcome {
@@ -46,7 +52,30 @@ impl Members {
                 let hashes = members.iter().map(|(member, host)| self.hash(*member, host, revision));
                 try_join_all(hashes).await.map(Done::Hashes)
             }
+            EtcdStep::Defragment { .. } => self.locally("Defragment", UNHURRIED, space::defragment).await,
+            EtcdStep::Compact { revision } => {
+                self.locally("Compact", UNHURRIED, |client| space::compact(client, revision)).await
+            }
+            EtcdStep::Disarm { .. } => self.locally("Alarm", FEW_CHANGES_DEADLINE, space::disarm).await,
+            EtcdStep::Measure { revision } => {
+                self.locally("Range", MEASURE_DEADLINE, |client| measure(client, revision)).await
+            }
+            EtcdStep::Downgrade { to, .. } => {
+                self.locally("Downgrade", FEW_CHANGES_DEADLINE, |client| downgrade(client, to)).await
+            }
         }
+    }
+
+    /// On a connection of its own, which holds up no probe and has no keep-alive that a stalled member would miss.
+    async fn locally<Call: Future<Output = Result<Done, CallError>>>(
+        &self,
+        name: &str,
+        deadline: Duration,
+        call: impl FnOnce(Client) -> Call,
+    ) -> Outcome {
+        let call = async { call(self.clients.fresh(None).await?.client).await };
+        let result = timeout(deadline, call).await.unwrap_or(Err(CallError::TimedOut));
+        result.map_err(|error| error.into_fault(action(name, None)))
     }
 
     /// `already` is etcd's way of saying that the change has been made before.

@@ -2,11 +2,26 @@
 
 use std::fs::{self, File, Permissions};
 use std::io::{self, ErrorKind, Read, Write};
+use std::os::fd::AsRawFd;
 use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
+use berth_core::config::format_size;
+
 /// More than any document's own limit, so that its decoder is the one to refuse it.
 pub const READ_LIMIT: u64 = 4 << 20;
+
+/// A file of etcd's write-ahead log, and a little more.
+const SPARE_BYTES: u64 = 72 << 20;
+
+/// Fails unless the filesystem can take `bytes`, and etcd could still begin its next log there.
+pub fn ensure_room(directory: &Path, bytes: u64) -> anyhow::Result<()> {
+    let space = nix::sys::statvfs::statvfs(directory)?;
+    let (free, needed) = (space.blocks_available().saturating_mul(space.fragment_size()), bytes + SPARE_BYTES);
+    let [free_size, needed_size] = [free, needed].map(format_size);
+    anyhow::ensure!(free >= needed, "the disk is full, with {free_size} free of the {needed_size} needed; enlarge it");
+    Ok(())
+}
 
 pub fn if_present<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     match result {
@@ -73,6 +88,11 @@ pub fn ensure_directory(path: &Path, mode: u32) -> io::Result<()> {
     fs::create_dir_all(path)?;
     fs::set_permissions(path, Permissions::from_mode(mode))?;
     sync_parent(path)
+}
+
+/// Leads to the open file, whatever has become of its name.
+pub fn path_of(file: &File) -> PathBuf {
+    Path::new("/proc/self/fd").join(file.as_raw_fd().to_string())
 }
 
 pub fn draft_of(path: &Path) -> PathBuf {

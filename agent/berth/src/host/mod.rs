@@ -24,7 +24,7 @@ use std::time::Duration;
 use berth_core::config::Config;
 use berth_core::etcd::TlsPaths;
 use berth_core::model::{DeviceName, Fault, FaultKind, Host, InstanceId, Link, Notes, VolumeId};
-use berth_core::observe::{Disk, DiskHealth, HostEtcd, LinkState, Resolution, Unit};
+use berth_core::observe::{Disk, DiskHealth, HostEtcd, LinkState, Mounted, Resolution, Unit};
 use berth_core::step::{Done, HostStep, Outcome};
 
 use self::disk::{Disks, Queue, Volume};
@@ -105,7 +105,12 @@ impl Machine {
 
     /// Steps, and the calls for the keys, act on the volume of the latest `focus`.
     pub async fn disk(&self, focus: Option<(VolumeId, DeviceName)>) -> Result<Disk, Fault> {
-        self.0.disks.look(focus).await.map_err(fault("looking at the volume"))
+        let mut disk = self.0.disks.look(focus).await.map_err(fault("looking at the volume"))?;
+        // A defragmentation that fails early leaves its file until etcd's next start.
+        if let Disk::Mounted(Mounted { defragmenting: shows @ true, .. }) = &mut disk {
+            *shows = self.0.unit.has_open(data::is_defragmentation_file).await;
+        }
+        Ok(disk)
     }
 
     pub async fn disk_health(&self) -> Result<DiskHealth, Fault> {

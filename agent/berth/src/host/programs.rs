@@ -3,6 +3,7 @@
 use std::fs::{self, File, Metadata, Permissions};
 use std::io;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
 use std::time::{Duration, Instant};
@@ -10,10 +11,11 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use berth_core::etcd::EtcdVersion;
 use berth_core::observe::HostEtcd;
+use tokio::runtime::Handle;
 use tokio::sync::Mutex;
 
 use super::worker::Overdue;
-use super::{files, tool};
+use super::{Owner, files, tool};
 
 pub const SERVER: &str = "etcd";
 /// In the order of preference for working on files. etcd 3.4 has no etcdutl.
@@ -81,10 +83,23 @@ fn version_in(output: &Output) -> Result<EtcdVersion> {
 
 /// For a worker's thread.
 pub fn version_of(program: &Path) -> Result<EtcdVersion> {
+    once_written(|| tool::run_blocking(&mut ask_version(program)))
+}
+
+/// For a worker's thread, and a program that only the bucket vouches for. It gets no more rights than etcd has.
+pub fn version_as(owner: Owner, program: &Path, runtime: &Handle) -> Result<EtcdVersion> {
+    once_written(|| {
+        let mut command = ask_version(program);
+        command.uid(owner.uid).gid(owner.gid);
+        runtime.block_on(tool::run(command, VERSION_DEADLINE))
+    })
+}
+
+fn once_written(ask: impl Fn() -> Result<Output>) -> Result<EtcdVersion> {
     let is_busy = |error: &io::Error| error.kind() == io::ErrorKind::ExecutableFileBusy;
     let began = Instant::now();
     loop {
-        match tool::run_blocking(&mut ask_version(program)) {
+        match ask() {
             // A child that another thread forked while the file was being written has it open until its own exec.
             Err(error) if error.downcast_ref().is_some_and(is_busy) && began.elapsed() < VERSION_DEADLINE => {
                 std::thread::sleep(Duration::from_millis(10));
@@ -106,6 +121,7 @@ fn fill(draft: &Path, from: &Path, version: EtcdVersion) -> Result<()> {
     let mut sources: Vec<(&str, PathBuf)> = vec![(SERVER, server.clone())];
     sources.extend(TOOLS.into_iter().filter_map(|name| Some((name, beside(name)?))));
     for (name, source) in sources {
+        files::ensure_room(draft, fs::metadata(&source)?.len())?;
         let mut copy = File::create_new(draft.join(name))?;
         let copied = File::open(&source).and_then(|mut source| io::copy(&mut source, &mut copy));
         copied.with_context(|| format!("copying {}", source.display()))?;

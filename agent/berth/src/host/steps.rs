@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use berth_core::etcd::{Bootstrap, EtcdVersion, Launch, TlsPaths, flags};
 use berth_core::model::BerthName;
 use berth_core::observe::{Data, Running};
@@ -11,7 +11,7 @@ use berth_core::step::{Done, HostStep, Start};
 use super::data::{self, Trouble};
 use super::disk::{BULK_DEADLINE, DATA, Queue, Volume, programs_of};
 use super::worker::within;
-use super::{Inner, NETLINK_DEADLINE, link};
+use super::{Inner, NETLINK_DEADLINE, files, link, programs};
 
 /// A stop must not wait for a hung disk. If the mark stays, that costs one needless check.
 const MARK_DEADLINE: Duration = Duration::from_secs(1);
@@ -27,6 +27,7 @@ pub fn action(step: &HostStep) -> String {
         HostStep::SetDataAside => "setting etcd's data aside".into(),
         HostStep::KeepBinaries { version, .. } => format!("copying etcd {version} to the volume"),
         HostStep::CheckData { .. } => "checking etcd's data".into(),
+        HostStep::GrowFilesystem { .. } => "growing the filesystem".into(),
         HostStep::ConfigureLink(link) => format!("routing through {}", link.ip),
         HostStep::UnconfigureLink(link) => format!("removing the routes through {}", link.ip),
         HostStep::StartEtcd { .. } => "starting berth-etcd.service".into(),
@@ -53,8 +54,10 @@ impl Inner {
                 self.write(Volume::set_data_aside).await
             }
             HostStep::KeepBinaries { version, from } => {
-                self.disks.on_volume(Queue::Bulk, BULK_DEADLINE, move |it| it.keep_programs(version, &from)).await
+                let keep = move |it: &Volume| it.keep_programs(version, |to| programs::copy(&from, version, to));
+                self.disks.on_volume(Queue::Bulk, BULK_DEADLINE, keep).await
             }
+            HostStep::GrowFilesystem { .. } => self.disks.grow().await,
             HostStep::CheckData { version } => match self.check_data(version).await.map_err(|error| error.downcast()) {
                 Ok(()) => Ok(Done::Plain),
                 Err(Ok(Trouble::Damage(what))) => Ok(Done::Damaged(what)),
@@ -115,8 +118,13 @@ impl Inner {
         let prepare = move |volume: &Volume| {
             ensure!(volume.has_programs(version), "the volume has no etcd {version}");
             ensure!(!resumes || volume.data()? == Data::Wal, "the volume holds no member to resume");
-            // What a crash has left of a proof may take the room that etcd needs.
+            // What a crash has left may take the room that etcd needs.
             let _ = super::proof::clear(volume);
+            let _ = data::remove_temporary_files(&volume.path(DATA));
+            if volume.data()? != Data::Wal {
+                // It would die halfway, and each try would leave one more directory to set aside.
+                files::ensure_room(&volume.path("."), 0).context("a new member cannot start")?;
+            }
             volume.give_data_to(owner)?;
             volume.mark_unclean()?;
             Ok(volume.device)
@@ -136,7 +144,9 @@ impl Inner {
             tls: tls.filter(|_| self.config.tls.enabled),
             private: with.private,
         };
-        self.unit.start(with, flags(version, &self.config.etcd, &launch), device).await?;
+        let config = &self.config.etcd;
+        let config = with.settings.as_ref().map_or_else(|| config.clone(), |settings| settings.over(config));
+        self.unit.start(with, flags(version, &config, &launch), device).await?;
         Ok(Done::Plain)
     }
 

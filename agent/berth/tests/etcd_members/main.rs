@@ -4,6 +4,7 @@
 
 mod rig;
 mod scratch;
+mod space;
 
 use berth_core::model::{FaultKind, Host, MemberId};
 use berth_core::observe::Probe;

@@ -1,7 +1,6 @@
 //! The agent's files, on the volume and on the host.
 
-use std::fs::{self, File};
-use std::io::Write;
+use std::fs;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::PathBuf;
 use std::process::Command;
@@ -56,11 +55,7 @@ async fn a_full_volume_still_takes_the_stamp() {
         let rig = Rig::new();
         let volume = rig.in_use(kind).await;
         assert_eq!(rig.machine.disk_health().await.unwrap(), DiskHealth::Sound);
-        let mut filler = File::options().create(true).append(true).open(rig.on_volume("filler")).unwrap();
-        for size in [64 << 20, 1 << 20, 4096] {
-            while nix::fcntl::posix_fallocate(&filler, filler.metadata().unwrap().len() as _, size).is_ok() {}
-        }
-        assert!(filler.write_all(&[1; 1 << 20]).is_err());
+        rig.fill_volume();
 
         assert_eq!(rig.machine.disk_health().await.unwrap(), DiskHealth::Full);
         for epoch in 1..4 {

@@ -3,10 +3,15 @@
 
 #![allow(clippy::unwrap_used, reason = "a test's helpers may panic too")]
 
+mod archives;
 mod data;
 mod devices;
+#[path = "../cloud/fake.rs"]
+#[allow(dead_code, reason = "only its bucket is used here")]
+mod fake;
 mod files;
 mod member;
 mod recovery;
 mod rig;
 mod routing;
+mod space;

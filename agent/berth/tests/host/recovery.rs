@@ -102,7 +102,8 @@ async fn installing_is_finished_by_a_repeat_and_never_passes_old_data_off_as_new
         host: "10.0.0.1".into(),
         etcd: member.version,
         from: DataSource::Volume { unless_behind: None },
-        first_revision: 100,
+        source_etcd: None,
+        first_revision: Some(100),
     };
     let DataSurvey { cluster_id, revision, db_bytes, .. } = data;
     let staged = Staged { format: Staged::FORMAT, staging, cluster_id, member: new_member, revision, db_bytes };

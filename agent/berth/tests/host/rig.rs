@@ -1,6 +1,7 @@
 //! A host with no disks and no network, and volumes to plug into it.
 
 use std::fs::{self, File};
+use std::io::Write;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
@@ -150,6 +151,15 @@ impl Rig {
         assert_eq!(self.step(HostStep::Mount { volume: volume.id.clone(), device, filesystem }).await, Done::Plain);
     }
 
+    /// Takes the last block, even of those that are kept for root.
+    pub fn fill_volume(&self) {
+        let mut filler = File::options().create(true).append(true).open(self.on_volume("filler")).unwrap();
+        for size in [64 << 20, 1 << 20, 4096] {
+            while nix::fcntl::posix_fallocate(&filler, filler.metadata().unwrap().len() as _, size).is_ok() {}
+        }
+        assert!(filler.write_all(&[1; 1 << 20]).is_err());
+    }
+
     /// From now on nothing reaches the device, and what was not synced is lost.
     pub fn cut_power(&self) {
         nix::ioctl_read!(shut_down, b'X', 125, u32);
@@ -195,6 +205,12 @@ impl Volume {
         Some((self.id.clone(), "/dev/sdf".into()))
     }
 
+    /// As ModifyVolume does, under whatever has it open.
+    pub fn enlarge(&self, size: u64) {
+        self.image.set_len(size).unwrap();
+        run("losetup", &["--set-capacity", &format!("/proc/{}/fd/{}", std::process::id(), self.device.as_raw_fd())]);
+    }
+
     pub fn overwrite(&self, offset: u64, bytes: &[u8]) {
         self.device.write_all_at(bytes, offset).unwrap();
         self.device.sync_all().unwrap();
@@ -224,6 +240,7 @@ impl Volume {
             volume: self.id.clone(),
             member: None,
             etcd: None,
+            trial: None,
             unknown: Default::default(),
         })
     }

@@ -4,6 +4,7 @@ mod frame;
 mod log;
 mod salvage;
 mod survey;
+mod temporary;
 mod wal;
 
 use std::fs::File;
@@ -19,6 +20,7 @@ use berth_core::observe::Data;
 
 pub use self::salvage::copy_with_log_committed;
 pub use self::survey::Surveys;
+pub use self::temporary::{has_defragmentation_file, is_defragmentation_file, remove_temporary_files};
 use super::{Owner, files, programs, tool};
 
 const WAL: &str = "member/wal";

@@ -46,19 +46,20 @@ pub fn format(device: &Path, kind: Filesystem, label: &str) -> Result<()> {
 
 /// Makes only the repairs that lose nothing. For xfs that is the replay of its log, which the mount does.
 pub fn check(device: &Path, kind: Filesystem) -> Result<()> {
-    if kind == Filesystem::Ext4 {
-        let output = tool::run_blocking(tool::command("e2fsck").arg("-p").arg(device))?;
-        let complaint = tool::complaint(&output);
-        match output.status.code() {
-            // The two low bits say that something was repaired, and the next two that something could not be.
-            Some(0..=3) => {}
-            Some(4..=15) if !NOT_THE_VOLUMES_FAULT.iter().any(|words| complaint.contains(words)) => {
-                bail!(Broken(format!("e2fsck cannot repair it safely: {complaint}")));
-            }
-            _ => bail!("e2fsck ended with {}: {complaint}", output.status),
+    if kind == Filesystem::Ext4 { e2fsck(device, "-p") } else { Ok(()) }
+}
+
+pub fn e2fsck(device: &Path, flags: &str) -> Result<()> {
+    let output = tool::run_blocking(tool::command("e2fsck").arg(flags).arg(device))?;
+    let complaint = tool::complaint(&output);
+    match output.status.code() {
+        // The two low bits say that something was repaired, and the next two that something could not be.
+        Some(0..=3) => Ok(()),
+        Some(4..=15) if !NOT_THE_VOLUMES_FAULT.iter().any(|words| complaint.contains(words)) => {
+            bail!(Broken(format!("e2fsck cannot repair it safely: {complaint}")));
         }
+        _ => bail!("e2fsck ended with {}: {complaint}", output.status),
     }
-    Ok(())
 }
 
 pub fn mount(device: &Path, kind: Filesystem, point: &Path) -> Result<()> {

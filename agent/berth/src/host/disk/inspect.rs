@@ -14,7 +14,7 @@ use super::peek;
 use crate::host::tool;
 
 const MIB: u64 = 1 << 20;
-const EXT4_SUPERBLOCK: usize = 1024;
+pub const EXT4_SUPERBLOCK: usize = 1024;
 
 /// Fails only when the host lacks a tool. Trouble with the device is `Content::Unreadable`.
 pub fn inspect(device: &Path, label: &str) -> Result<Content> {

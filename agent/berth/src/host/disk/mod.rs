@@ -2,6 +2,7 @@
 
 mod device;
 mod filesystem;
+mod growth;
 mod inspect;
 mod peek;
 mod volume;
@@ -34,7 +35,7 @@ pub const BULK_DEADLINE: Duration = Duration::from_secs(600);
 /// Each device has one worker for each of these, so that a hung device blocks no other, and a copy no look.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Queue {
-    /// Inspecting, formatting, mounting and unmounting, which must not overlap.
+    /// Inspecting, formatting, mounting, growing and unmounting, which must not overlap.
     Device,
     Detach,
     Read,
@@ -122,10 +123,10 @@ impl Disks {
             return Ok(Disk::Unmounted { device: device.path, content });
         }
         self.forget_content();
-        let this = self.clone();
+        let (this, path) = (self.clone(), device.path);
         let describe = move |volume: &Volume| {
             let mut keys = locked(&this.keys).take();
-            let mounted = volume.describe(&mut keys);
+            let mounted = volume.describe(&path, &mut keys);
             *locked(&this.keys) = keys;
             mounted
         };
@@ -197,11 +198,23 @@ impl Disks {
                 None => {}
             }
             filesystem::check(&device.path, kind)?;
+            if kind == Filesystem::Ext4
+                && let Err(error) = growth::grow_unmounted_ext4(&device.path)
+            {
+                tracing::warn!("the filesystem keeps its size: {error:#}");
+                filesystem::check(&device.path, kind)?;
+            }
             this.confirm(device)?;
             filesystem::mount(&device.path, kind, &point)?;
             Ok(Done::Plain)
         })
         .await
+    }
+
+    pub async fn grow(&self) -> Result<Done> {
+        let device = self.device_in_focus()?.context("the berth's volume is not attached")?;
+        let point = self.paths.mount_point();
+        self.on_volume(Queue::Device, BULK_DEADLINE, move |volume| volume.grow(&device.path, &point)).await
     }
 
     pub async fn unmount(&self, lazy: bool) -> Result<Done> {

@@ -2,7 +2,6 @@
 
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};
-use std::os::fd::AsRawFd;
 use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -15,6 +14,7 @@ use berth_core::record::Record;
 use berth_core::step::Done;
 
 use super::DeviceNumber;
+use super::growth::{self, Extent};
 use crate::host::{Owner, data, files, programs};
 use crate::pki::Authorities;
 
@@ -63,10 +63,10 @@ impl Volume {
     }
 
     pub fn path(&self, name: impl AsRef<Path>) -> PathBuf {
-        Path::new("/proc/self/fd").join(self.root.as_raw_fd().to_string()).join(name)
+        files::path_of(&self.root).join(name)
     }
 
-    pub fn describe(&self, known: &mut KnownKeys) -> Result<Mounted> {
+    pub fn describe(&self, device: &Path, known: &mut KnownKeys) -> Result<Mounted> {
         let keys = self.read_keys()?;
         if keys.as_ref() != known.as_ref().map(|(bytes, _)| bytes) {
             *known = keys.map(|bytes| {
@@ -74,6 +74,7 @@ impl Volume {
                 (bytes, facts)
             });
         }
+        let Extent { filesystem_bytes, device_bytes } = self.extent(device)?;
         Ok(Mounted {
             stamp: decode_stamp(self.read(STAMP)?.as_deref()),
             data: self.data()?,
@@ -82,7 +83,36 @@ impl Volume {
             keys: known.as_ref().and_then(|(_, facts)| facts.clone()),
             binaries: self.versions()?,
             free_bytes: self.free_bytes()?,
+            filesystem_bytes,
+            device_bytes,
+            defragmenting: data::has_defragmentation_file(&self.path(DATA)),
         })
+    }
+
+    /// A device that no longer answers must not hide the rest of a look. It passes for one with nothing to grow into.
+    fn extent(&self, device: &Path) -> io::Result<Extent> {
+        Extent::of_mounted(&self.root, device).or_else(|_| {
+            let space = nix::sys::statvfs::fstatvfs(&self.root)?;
+            let bytes = space.blocks().saturating_mul(space.fragment_size());
+            Ok(Extent { filesystem_bytes: bytes, device_bytes: bytes })
+        })
+    }
+
+    /// `point` is where it is mounted.
+    pub fn grow(&self, device: &Path, point: &Path) -> Result<Done> {
+        let before = Extent::of_mounted(&self.root, device)?;
+        if !before.can_grow() {
+            return Ok(Done::NothingToDo);
+        }
+        let grow = || growth::grow_mounted(&self.root, device, point);
+        // xfs needs a few free blocks to take in new ones.
+        if self.free_bytes()? < FULL_BELOW {
+            grow().or_else(|_| files::remove(&self.path(RESERVE)).map_err(Into::into).and_then(|()| grow()))?;
+        } else {
+            grow()?;
+        }
+        ensure!(Extent::of_mounted(&self.root, device)? != before, "it is as large as it was");
+        Ok(Done::Plain)
     }
 
     pub fn data(&self) -> Result<Data> {
@@ -132,12 +162,13 @@ impl Volume {
         self.even_if_full(|| files::replace(&self.path(RECORD), &record.encode(), 0o600))
     }
 
-    pub fn keep_programs(&self, version: EtcdVersion, from: &Path) -> Result<Done> {
+    /// `fill` makes the directory that it is given, whole or not at all.
+    pub fn keep_programs(&self, version: EtcdVersion, fill: impl FnOnce(&Path) -> Result<()>) -> Result<Done> {
         if self.has_programs(version) {
             return Ok(Done::NothingToDo);
         }
         files::ensure_directory(&self.path(BIN), 0o755)?;
-        programs::copy(from, version, &self.path(programs_of(version)))?;
+        fill(&self.path(programs_of(version)))?;
         Ok(Done::Plain)
     }
 
@@ -145,6 +176,8 @@ impl Volume {
         if self.data()? == Data::None {
             return Ok(Done::NothingToDo);
         }
+        // Only for the room, so a failure is no reason to stop.
+        let _ = data::remove_temporary_files(&self.path(DATA));
         let aside = self.path(ASIDE);
         // The number keeps names apart and in order whatever the clock says.
         let numbers = files::names(&aside)?.into_iter().filter_map(|name| name.split('-').next()?.parse::<u32>().ok());

@@ -6,14 +6,14 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Component, Path};
 
 use anyhow::{Result, ensure};
+use aws_lc_rs::digest::{self, SHA256};
 use berth_core::config::{format_size, printable};
 use berth_core::etcd::EtcdVersion;
 use berth_core::software::Digest;
 use flate2::read::MultiGzDecoder;
-use sha2::{Digest as _, Sha256};
 
 use crate::host::files;
-use crate::host::programs::{self, SERVER, TOOLS};
+use crate::host::programs::{SERVER, TOOLS};
 
 /// An upstream release is a tenth of this.
 const UNPACKED_BYTES_MAX: u64 = 768 << 20;
@@ -21,41 +21,61 @@ const UNPACKED_BYTES_MAX: u64 = 768 << 20;
 /// Each message follows the archive's name.
 #[derive(Debug, thiserror::Error)]
 pub enum Unfit {
-    #[error("has the SHA-256 {found}, not {wanted}; supply the right file, or correct etcd.sha256")]
+    #[error("has the SHA-256 {found}, not {wanted}")]
     Digest { found: Digest, wanted: Digest },
-    #[error("is not a whole .tar.gz ({0}); supply one such as etcd's own releases")]
+    #[error("is not a whole .tar.gz ({0})")]
     Format(String),
-    #[error("unpacks to more than {}; supply an archive of etcd alone", format_size(UNPACKED_BYTES_MAX))]
+    #[error("unpacks to more than {}", format_size(UNPACKED_BYTES_MAX))]
     Size,
-    #[error("has `{0}` twice; supply an archive of one etcd")]
+    #[error("has `{0}` twice")]
     Twice(&'static str),
-    #[error("has no regular file `etcd` at its top or one folder down; supply one such as etcd's own releases")]
+    #[error("has no regular file `etcd` at its top or one folder down")]
     NoServer,
-    #[error("has an etcd that does not run here ({0}); supply one for Linux on {arch}", arch = std::env::consts::ARCH)]
+    #[error("has an etcd that does not run here ({0})")]
     DoesNotRun(String),
-    #[error("has etcd {found}, not {wanted}; correct etcd.version")]
+    #[error("has etcd {found}, not {wanted}")]
     Version { found: EtcdVersion, wanted: EtcdVersion },
 }
 
+impl Unfit {
+    /// For an archive that the config names.
+    pub fn way_out(&self) -> String {
+        match self {
+            Self::Digest { .. } => "supply the right file, or correct etcd.sha256".into(),
+            Self::Format(_) | Self::NoServer => "supply one such as etcd's own releases".into(),
+            Self::Size => "supply an archive of etcd alone".into(),
+            Self::Twice(_) => "supply an archive of one etcd".into(),
+            Self::DoesNotRun(_) => format!("supply one for Linux on {}", std::env::consts::ARCH),
+            Self::Version { .. } => "correct etcd.version".into(),
+        }
+    }
+}
+
 /// `target` appears whole or not at all. An error that is no [`Unfit`] is this host's.
-pub fn unpack(archive: &Path, digest: Digest, version: EtcdVersion, target: &Path) -> Result<()> {
-    let found = digest_of(File::open(archive)?)?;
+pub fn unpack(
+    archive: &Path,
+    digest: Digest,
+    version: EtcdVersion,
+    target: &Path,
+    version_of: impl FnOnce(&Path) -> Result<EtcdVersion>,
+) -> Result<()> {
+    let found = digest_of(archive)?;
     ensure!(found == digest, Unfit::Digest { found, wanted: digest });
     files::replace_directory(target, |draft| {
         extract(File::open(archive)?, draft)?;
         let server = draft.join(SERVER);
         ensure!(server.exists(), Unfit::NoServer);
-        let found = programs::version_of(&server).map_err(|error| Unfit::DoesNotRun(error.root_cause().to_string()))?;
+        let found = version_of(&server).map_err(|error| Unfit::DoesNotRun(error.root_cause().to_string()))?;
         ensure!(found == version, Unfit::Version { found, wanted: version });
         Ok(())
     })
 }
 
-fn digest_of(mut file: File) -> io::Result<Digest> {
-    let (mut hasher, mut buffer) = (Sha256::new(), vec![0; 1 << 16]);
+pub fn digest_of(path: &Path) -> Result<Digest> {
+    let (mut file, mut hasher, mut buffer) = (File::open(path)?, digest::Context::new(&SHA256), vec![0; 1 << 16]);
     loop {
         match file.read(&mut buffer)? {
-            0 => return Ok(<[u8; 32]>::from(hasher.finalize()).into()),
+            0 => return Ok(<[u8; 32]>::try_from(hasher.finish().as_ref())?.into()),
             length => hasher.update(&buffer[..length]),
         }
     }
@@ -68,6 +88,7 @@ fn extract(archive: File, directory: &Path) -> Result<()> {
         ensure!(entry.raw_file_position().saturating_add(entry.size()) < UNPACKED_BYTES_MAX, Unfit::Size);
         let name = program_at(&entry.path().map_err(blame)?);
         let Some(name) = name.filter(|_| entry.header().entry_type().is_file()) else { continue };
+        files::ensure_room(directory, entry.size())?;
         let mut file = match File::create_new(directory.join(name)) {
             Err(error) if error.kind() == ErrorKind::AlreadyExists => return Err(Unfit::Twice(name).into()),
             file => file?,

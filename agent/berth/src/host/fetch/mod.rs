@@ -2,7 +2,9 @@
 //! host's own would.
 
 mod archive;
+mod kept;
 mod origin;
+mod pack;
 
 use std::fs;
 use std::path::PathBuf;
@@ -20,7 +22,7 @@ use tokio::time::{Instant, timeout};
 use tracing::{info, warn};
 
 use self::origin::Origin;
-use super::programs::Finder;
+use super::programs::{Finder, version_of};
 use super::worker::Worker;
 use super::{FILE_DEADLINE, Paths, fault, files};
 use crate::bucket::Bucket;
@@ -157,7 +159,7 @@ impl Job {
 
         let job = self.clone();
         let unpack = move || {
-            let verdict = archive::unpack(&download, job.digest, job.version, &job.directory());
+            let verdict = archive::unpack(&download, job.digest, job.version, &job.directory(), version_of);
             fs::remove_file(&download)?;
             verdict
         };
@@ -166,7 +168,7 @@ impl Job {
                 info!("fetched etcd {} from {}", self.version, self.origin);
                 Ok(())
             }
-            Err(Ok(unfit)) => Err(Setback::Bad(format!("{} {unfit}", self.origin))),
+            Err(Ok(unfit)) => Err(Setback::Bad(format!("{} {unfit}; {}", self.origin, unfit.way_out()))),
             Err(Err(error)) => Err(failed()(error).into()),
         }
     }

@@ -4,6 +4,7 @@ mod launch;
 mod process;
 mod systemd;
 
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -66,6 +67,15 @@ impl EtcdUnit {
         Ok(matches!(self.current().await?, Known::Running { .. }))
     }
 
+    /// Whether etcd has a file open that `is_it` picks. In doubt it has.
+    pub async fn has_open(&self, is_it: impl Fn(&Path) -> bool) -> bool {
+        match self.current().await {
+            Ok(Known::Running { process, .. }) => process.has_open(is_it),
+            Ok(Known::Stopped { .. }) => false,
+            Err(_) => true,
+        }
+    }
+
     async fn current(&self) -> Result<Known> {
         within(LOOK_DEADLINE, async {
             let mut known = self.known.lock().await;
@@ -95,8 +105,11 @@ impl EtcdUnit {
             }
             if status.main_pid.is_none() && !status.is_starting {
                 // If the agent died between writing the file and starting the unit, the last run is an older one.
-                let is_news = is_wanted && launch.is_some_and(|launch| status.started >= launch.written);
-                return Ok(Known::Stopped { exit: if is_news { Some(status.exit().await) } else { None } });
+                let exit = match launch.filter(|launch| is_wanted && status.started >= launch.written) {
+                    Some(launch) => Some(status.exit(launch.with).await),
+                    None => None,
+                };
+                return Ok(Known::Stopped { exit });
             }
             // systemd is about to fork the process, or to reap it.
             tokio::time::sleep(Duration::from_millis(5)).await;

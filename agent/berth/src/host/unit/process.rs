@@ -40,11 +40,15 @@ impl Process {
         self.descriptor.readable().await.map(drop)
     }
 
-    /// Whether it has a file under `directory` open. In doubt it has. This asks the kernel, and never the disk.
     pub fn uses(&self, directory: &Path) -> bool {
+        self.has_open(|file| file.starts_with(directory))
+    }
+
+    /// Whether it has a file open that `is_it` picks. In doubt it has. This asks the kernel, and never the disk.
+    pub fn has_open(&self, is_it: impl Fn(&Path) -> bool) -> bool {
         let Ok(mut descriptors) = std::fs::read_dir(format!("/proc/{}/fd", self.pid)) else { return true };
         descriptors.any(|entry| match entry.and_then(|entry| std::fs::read_link(entry.path())) {
-            Ok(file) => file.starts_with(directory),
+            Ok(file) => is_it(&file),
             Err(error) => error.kind() != io::ErrorKind::NotFound,
         })
     }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use berth_core::etcd::EtcdDeath;
-use berth_core::observe::Exit;
+use berth_core::observe::{Exit, Running};
 
 use super::launch::BANNER;
 use crate::host::tool;
@@ -62,16 +62,16 @@ impl Status {
         })
     }
 
-    pub async fn exit(&self) -> Exit {
+    pub async fn exit(&self, with: Running) -> Exit {
         let exited = self.code == libc::CLD_EXITED;
         let status = format!("{} {}", if exited { "exit status" } else { "signal" }, self.status);
         // A killed process has no last words, and the restart should not wait for the journal.
         if !exited && self.status == libc::SIGKILL {
-            return Exit { death: EtcdDeath::Unknown, status };
+            return Exit { death: EtcdDeath::Unknown, status, with };
         }
         let log = self.log().await.inspect_err(|error| tracing::warn!("reading etcd's journal failed: {error:#}"));
         let log = log.unwrap_or_default();
-        Exit { death: EtcdDeath::classify(last_run(&log)), status }
+        Exit { death: EtcdDeath::classify(last_run(&log)), status, with }
     }
 
     /// By PID, since the journal cannot always tell the invocation of a process that died at once.
