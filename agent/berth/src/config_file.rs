@@ -13,8 +13,15 @@ const DROP_IN_DIR: &str = "config.d";
 /// With the limit on each file, this bounds the memory that a wrong directory can take.
 const DROP_INS_MAX: usize = 100;
 
-/// Reads `path`, then each `*.toml` in the `config.d` beside it, in name order.
+/// Each file's name and bytes.
+pub type Files = Vec<(String, Vec<u8>)>;
+
 pub fn load(path: &Path) -> Result<Config, ConfigErrors> {
+    config::read(&gather(path)?)
+}
+
+/// Reads `path`, then each `*.toml` in the `config.d` beside it, in name order.
+pub fn gather(path: &Path) -> Result<Files, ConfigErrors> {
     let problem = |path: &Path, error| Problem::of_file(path.display().to_string(), format!("cannot read it: {error}"));
     let directory = path.with_file_name(DROP_IN_DIR);
     let drop_ins = drop_ins(&directory).map_err(|error| problem(&directory, error));
@@ -27,7 +34,7 @@ pub fn load(path: &Path) -> Result<Config, ConfigErrors> {
         }
     }
     problems.extend(drop_ins.err());
-    if problems.is_empty() { config::read(&files) } else { Err(ConfigErrors(problems)) }
+    if problems.is_empty() { Ok(files) } else { Err(ConfigErrors(problems)) }
 }
 
 fn drop_ins(directory: &Path) -> io::Result<Vec<PathBuf>> {

@@ -12,6 +12,9 @@ fn main() -> ExitCode {
             let Err(error) = berth::host::launch_etcd();
             cli::fail(&error)
         }
+        Invocation::ReloadAgent => {
+            berth::daemon::reload_agent().map_or_else(|error| cli::fail(&error), |()| ExitCode::SUCCESS)
+        }
         Invocation::Operator(command) => command.run(),
     }
 }

@@ -50,14 +50,18 @@ impl Log {
         }
         Self(sender)
     }
-}
 
-impl Drop for Log {
-    fn drop(&mut self) {
+    pub fn flush(&self) {
         let (flushed, wait) = mpsc::sync_channel(1);
         if self.0.try_send(Message::Flush(flushed)).is_ok() {
             wait.recv_timeout(FLUSH_DEADLINE).ok();
         }
+    }
+}
+
+impl Drop for Log {
+    fn drop(&mut self) {
+        self.flush();
     }
 }
 

@@ -11,11 +11,12 @@ use berth_core::observe::{Reading, Source, Unit};
 use berth_core::plan::{Agent, Lane, Plan, Situation};
 use berth_core::step::{HostStep, Outcome, Step};
 use tokio::sync::watch;
-use tokio::task::JoinSet;
+use tokio::task::{JoinError, JoinHandle, JoinSet};
 use tracing::{debug, info, trace, warn};
 
 use super::backup::Wires;
 use super::clock::Clock;
+use super::reload::Handover;
 use super::signing::is_signer;
 use super::stop::{Stop, StopSignals};
 use super::story::Story;
@@ -24,6 +25,8 @@ use super::world::World;
 
 /// Less than `TimeoutStopSec` in berth.service, so that the agent can say why it gave up.
 const SHUTDOWN_DEADLINE: Duration = Duration::from_secs(25);
+/// How long a reload waits for the steps on the host to end. The next run would finish them, but less gently.
+const RELOAD_PATIENCE: Duration = Duration::from_secs(15);
 
 #[allow(clippy::large_enum_variant, reason = "each is moved once")]
 enum Event {
@@ -31,8 +34,11 @@ enum Event {
     Stepped(Lane, Step, Outcome),
     Published(Result<(), Fault>),
     EtcdExited,
+    Signalled,
     Stop(Stop),
     ShutdownOverdue,
+    Reload(Handover),
+    ReloadOverdue,
 }
 
 pub struct MainLoop {
@@ -43,9 +49,13 @@ pub struct MainLoop {
     story: Story,
     tasks: JoinSet<Event>,
     busy: BTreeSet<Lane>,
+    /// Those of them whose step works on the host.
+    busy_on_host: BTreeSet<Lane>,
     /// The last etcd process that a task was set to watch.
     watched: Option<u32>,
+    is_signalled: bool,
     shutting_down: bool,
+    reload: Option<Handover>,
     /// Whether this agent is the one to sign clients' requests.
     signs: watch::Sender<bool>,
     situation: watch::Sender<Situation>,
@@ -65,8 +75,11 @@ impl MainLoop {
             story: Story::default(),
             tasks: JoinSet::new(),
             busy: BTreeSet::new(),
+            busy_on_host: BTreeSet::new(),
             watched: None,
+            is_signalled: false,
             shutting_down: false,
+            reload: None,
             signs: watch::Sender::new(false),
             situation: watch::Sender::default(),
             stopping_etcd: watch::Sender::new(false),
@@ -74,20 +87,29 @@ impl MainLoop {
         }
     }
 
-    pub async fn run(mut self, signals: StopSignals) {
+    /// Gives the handover if the agent is to start over.
+    pub async fn run(mut self, mut signals: StopSignals, changed: JoinHandle<Handover>) -> Option<Handover> {
         tokio::spawn(self.world.signing().run(self.signs.subscribe()));
-        let world = self.world.clone();
-        self.tasks.spawn(async move { Event::Stop(signals.wait(&world.machine).await) });
+        self.tasks.spawn(async move {
+            signals.arrive().await;
+            Event::Signalled
+        });
+        self.tasks.spawn(async { Event::Reload(rejoin(changed.await)) });
         let (situation, stopping_etcd) = (self.situation.subscribe(), self.stopping_etcd.subscribe());
         let wires = Wires { situation, stopping_etcd, report: self.backups.clone() };
-        tokio::spawn(self.world.proving().run(wires.clone()));
+        tokio::spawn(self.world.proving.clone().run(wires.clone()));
         self.world.backups.clone().start(wires);
-        let mut backups = self.backups.subscribe();
+        let (mut backups, usage) = (self.backups.subscribe(), self.world.usage());
         loop {
+            if self.reload.is_some() && self.busy_on_host.is_empty() && !self.is_signalled {
+                return self.reload;
+            }
             self.agent.hear_of_backups(backups.borrow_and_update().clone());
+            self.agent.hear_of_usage(usage.borrow().clone());
             let plan = self.agent.plan(self.clock.now());
             if self.shutting_down && plan.may_exit {
-                return info!("berth agent stopped, as the host is shutting down");
+                info!("berth agent stopped, as the host is shutting down");
+                return None;
             }
             let wake_at = self.start(plan);
             self.tell();
@@ -101,10 +123,8 @@ impl MainLoop {
             };
             let mut next = self.systemd.alive_during(wait).await;
             while let Some(joined) = next {
-                // A result that never came back would leave the planner waiting for ever. A restart mends that.
-                let event = joined.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()));
-                if self.take(event).is_break() {
-                    return;
+                if self.take(rejoin(joined)).is_break() {
+                    return None;
                 }
                 next = self.tasks.try_join_next();
             }
@@ -115,6 +135,9 @@ impl MainLoop {
         for (lane, step) in steps {
             debug!(%lane, "starting: {step}");
             self.busy.insert(lane);
+            if matches!(step, Step::Host(_) | Step::Note(_)) {
+                self.busy_on_host.insert(lane);
+            }
             self.mind_stop(&step, true);
             let outcome = self.world.clone().execute(step.clone(), self.agent.notes().clone());
             self.tasks.spawn(async move { Event::Stepped(lane, step, outcome.await) });
@@ -157,6 +180,7 @@ impl MainLoop {
             }
             Event::Stepped(lane, step, outcome) => {
                 self.busy.remove(&lane);
+                self.busy_on_host.remove(&lane);
                 self.mind_stop(&step, false);
                 self.story.stepped(lane, &step, &outcome);
                 self.agent.stepped(lane, self.clock.steady(), outcome);
@@ -169,6 +193,16 @@ impl MainLoop {
                 self.agent.nudge(Source::Unit);
                 self.agent.nudge(Source::Local);
             }
+            Event::Reload(handover) => {
+                self.reload = Some(handover);
+                self.after(RELOAD_PATIENCE, Event::ReloadOverdue);
+            }
+            Event::ReloadOverdue => self.busy_on_host.clear(),
+            Event::Signalled => {
+                self.is_signalled = true;
+                let world = self.world.clone();
+                self.tasks.spawn(async move { Event::Stop(Stop::of(&world.machine).await) });
+            }
             Event::Stop(Stop::Agent) => {
                 info!("berth agent stopped; etcd is left as it is");
                 return ControlFlow::Break(());
@@ -178,10 +212,7 @@ impl MainLoop {
                 self.systemd.stopping();
                 self.shutting_down = true;
                 self.agent.host_is_shutting_down();
-                self.tasks.spawn(async {
-                    tokio::time::sleep(SHUTDOWN_DEADLINE).await;
-                    Event::ShutdownOverdue
-                });
+                self.after(SHUTDOWN_DEADLINE, Event::ShutdownOverdue);
             }
             Event::ShutdownOverdue => {
                 warn!("berth agent stopped with its work unfinished, as the host is shutting down");
@@ -189,6 +220,13 @@ impl MainLoop {
             }
         }
         ControlFlow::Continue(())
+    }
+
+    fn after(&mut self, delay: Duration, event: Event) {
+        self.tasks.spawn(async move {
+            tokio::time::sleep(delay).await;
+            event
+        });
     }
 
     fn watch_etcd(&mut self, pid: u32) {
@@ -200,4 +238,9 @@ impl MainLoop {
             });
         }
     }
+}
+
+/// A result that never came back would leave the planner waiting for ever. A restart mends that.
+fn rejoin<T>(joined: Result<T, JoinError>) -> T {
+    joined.unwrap_or_else(|error| std::panic::resume_unwind(error.into_panic()))
 }

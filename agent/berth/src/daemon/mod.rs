@@ -10,10 +10,13 @@ mod log;
 mod main_loop;
 mod proving;
 mod recovery;
+mod rehearsal;
+mod reload;
 mod signing;
 mod stop;
 mod story;
 mod systemd;
+mod usage;
 mod world;
 
 use std::path::Path;
@@ -21,14 +24,16 @@ use std::process::ExitCode;
 use std::sync::Arc;
 
 use anyhow::Context;
-use berth_core::config::Config;
+use berth_core::config::{self, Config};
 use berth_core::plan::Agent;
 use tracing::{error, info};
 
 use crate::aws::Metadata;
-use crate::config_file;
+use crate::config_file::{self, Files};
 use crate::host::Machine;
 use main_loop::MainLoop;
+pub use reload::reload_agent;
+use reload::{Handover, Reloads};
 use stop::StopSignals;
 use systemd::Systemd;
 use world::World;
@@ -38,22 +43,34 @@ const BAD_CONFIG: u8 = 78;
 /// The work is nearly all waiting, and the cores are etcd's.
 const WORKERS: usize = 2;
 
+enum End {
+    Exit(ExitCode),
+    Reload(Handover),
+}
+
 /// Runs the agent until it is told to stop.
 pub fn run(config: &Path) -> ExitCode {
     give_back_large_buffers();
-    let _log = log::Log::start();
+    let inherited = reload::inherited();
+    let log = log::Log::start();
     info!(version = env!("CARGO_PKG_VERSION"), "berth agent started");
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(WORKERS).enable_all().build();
     let result = runtime.context("cannot start the agent's threads").and_then(|runtime| {
-        let result = runtime.block_on(configure_and_serve(config));
+        let result = runtime.block_on(configure_and_serve(config, inherited));
         // Dropping it would wait for every thread, and one may be stuck on a disk.
         runtime.shutdown_background();
         result
     });
-    result.unwrap_or_else(|error| {
-        error!("{error:#}");
-        ExitCode::FAILURE
-    })
+    match result {
+        Ok(End::Exit(code)) => return code,
+        Ok(End::Reload(handover)) => {
+            handover.release_signals();
+            log.flush();
+            error!("cannot start over: {}", handover.start_over());
+        }
+        Err(error) => error!("{error:#}"),
+    }
+    ExitCode::FAILURE
 }
 
 /// Left alone, glibc takes to keeping freed buffers of up to 32 MiB in each thread's heap. Backups pass many through
@@ -66,37 +83,40 @@ fn give_back_large_buffers() {
     }
 }
 
-async fn configure_and_serve(path: &Path) -> anyhow::Result<ExitCode> {
-    let config = match config_file::load(path) {
+async fn configure_and_serve(path: &Path, inherited: Option<Files>) -> anyhow::Result<End> {
+    let config = match inherited.map_or_else(|| config_file::load(path), |files| config::read(&files)) {
         Ok(config) => config,
         Err(errors) => {
             errors.0.iter().for_each(|problem| error!("{problem}"));
             bad_config::signal_failure(path, &errors).await;
-            return Ok(BAD_CONFIG.into());
+            return Ok(End::Exit(BAD_CONFIG.into()));
         }
     };
     match Metadata::new() {
-        Ok(metadata) => serve(Arc::new(config), metadata).await.map(|()| ExitCode::SUCCESS),
+        Ok(metadata) => serve(path, Arc::new(config), metadata).await,
         Err(disabled) => {
             error!("{disabled}");
-            Ok(BAD_CONFIG.into())
+            Ok(End::Exit(BAD_CONFIG.into()))
         }
     }
 }
 
-async fn serve(config: Arc<Config>, metadata: Metadata) -> anyhow::Result<()> {
+async fn serve(path: &Path, config: Arc<Config>, metadata: Metadata) -> anyhow::Result<End> {
     let mut signals = StopSignals::catch().context("cannot catch SIGTERM")?;
     let machine = Machine::new(config.clone());
     let _lock = machine.lock()?;
     let etcd_owner = Machine::etcd_owner()?;
+    let mut reloads = Reloads::listen(path, config.clone())?;
+    let mut changed = tokio::spawn(async move { reloads.changed().await });
     let mut systemd = Systemd::ready();
 
     let me = tokio::select! {
         me = identity::learn(&metadata, &mut systemd) => me,
         () = signals.arrive() => {
             info!("berth agent stopped; etcd is left as it is");
-            return Ok(());
+            return Ok(End::Exit(ExitCode::SUCCESS));
         }
+        handover = &mut changed => return Ok(End::Reload(handover?)),
     };
     info!("this is {} in {}, for the cluster {}", me.instance, me.zone, config.cluster);
     let notes = machine.load_notes(&me.instance)?;
@@ -105,6 +125,6 @@ async fn serve(config: Arc<Config>, metadata: Metadata) -> anyhow::Result<()> {
 
     let agent = Agent::new(config.clone(), me.clone(), notes, seed);
     let world = World::new(config, machine, etcd_owner, metadata, me).await;
-    MainLoop::new(agent, world, systemd).run(signals).await;
-    Ok(())
+    let handover = MainLoop::new(agent, world, systemd).run(signals, changed).await;
+    Ok(handover.map_or(End::Exit(ExitCode::SUCCESS), End::Reload))
 }

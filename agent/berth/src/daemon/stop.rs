@@ -32,12 +32,13 @@ impl StopSignals {
             _ = self.interrupt.recv() => {}
         }
     }
+}
 
-    pub async fn wait(mut self, machine: &Machine) -> Stop {
-        self.arrive().await;
+impl Stop {
+    pub async fn of(machine: &Machine) -> Self {
         match tokio::time::timeout(ASK_DEADLINE, machine.is_shutting_down()).await {
-            Ok(true) => Stop::Host,
-            _ => Stop::Agent,
+            Ok(true) => Self::Host,
+            _ => Self::Agent,
         }
     }
 }
