@@ -14,6 +14,7 @@ pub const ALARMS: &[u8] = b"alarm";
 pub const MEMBERS: &[u8] = b"members";
 pub const REMOVED_MEMBERS: &[u8] = b"members_removed";
 const AUTH: &[u8] = b"auth";
+const CLUSTER: &[u8] = b"cluster";
 
 pub const SCHEDULED_COMPACTION: &[u8] = b"scheduledCompactRev";
 pub const FINISHED_COMPACTION: &[u8] = b"finishedCompactRev";
@@ -122,9 +123,12 @@ impl<'a> Database<'a> {
     pub fn storage_version(&self) -> Result<Option<(u32, u32)>> {
         // It is empty for a moment while etcd migrates from 3.5.
         let Some(text) = self.meta.get(&b"storageVersion"[..]).filter(|text| !text.is_empty()) else { return Ok(None) };
-        let mut numbers = str::from_utf8(text).unwrap_or_default().split('.').map(|number| number.parse().ok());
-        let version = numbers.next().flatten().zip(numbers.next().flatten());
-        version.map(Some).ok_or_else(|| Error::UnknownStorage("(not a number)".into()))
+        series(text).map(Some).ok_or_else(|| Error::UnknownStorage("(not a number)".into()))
+    }
+
+    /// The major and minor version that its members had agreed on. A cluster of a moment's age has none.
+    pub fn cluster_version(&self) -> Result<Option<(u32, u32)>> {
+        Ok(self.small_bucket(CLUSTER)?.get(&b"clusterVersion"[..]).and_then(|text| series(text)))
     }
 
     /// Refuses a storage version that is not known, before anything is made of its keys.
@@ -161,4 +165,9 @@ impl<'a> Database<'a> {
         })?;
         Ok(entries)
     }
+}
+
+fn series(version: &[u8]) -> Option<(u32, u32)> {
+    let mut numbers = str::from_utf8(version).ok()?.split('.').map(|number| number.parse().ok());
+    numbers.next()?.zip(numbers.next()?)
 }

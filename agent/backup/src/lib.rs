@@ -1,4 +1,5 @@
 //! Berth's backups as data: their formats, what a listing of them can restore, folding, merging and retention.
+//! [`import`] reads the backups of other tools.
 //!
 //! A backup is a full [`snapshot`] plus a log of every later revision, in [`segment`]s. A [`Catalog`] picks the
 //! [`Chain`] that leads to a point, and [`fold`] turns it into a snapshot that etcd's own tool restores.
@@ -12,6 +13,7 @@ mod document;
 mod error;
 mod fold;
 mod hashed;
+pub mod import;
 mod key_value;
 pub mod merge;
 mod name;

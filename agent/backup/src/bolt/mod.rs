@@ -78,6 +78,11 @@ impl Meta {
     }
 }
 
+/// Whether a file that begins so may be a database. A crash may have torn either meta page.
+pub fn has_magic(head: &[u8]) -> bool {
+    [0].iter().chain(&PAGE_SIZES).any(|page| u32_at(head, page + PAGE_HEADER) == Some(MAGIC))
+}
+
 fn page_header(id: u64, flags: u16, count: u16, overflow: u32) -> [u8; PAGE_HEADER] {
     (u128::from(id) | u128::from(flags) << 64 | u128::from(count) << 80 | u128::from(overflow) << 96).to_le_bytes()
 }

@@ -5,9 +5,14 @@ use jiff::Timestamp;
 use super::point::{Chain, Listed, Point, Window};
 use crate::{Epoch, SegmentName, SnapshotName};
 
+/// A restore or a recovery raises the revision by more than this. Only a switch of etcd's version does not.
+const LEAST_BUMP: i64 = 500_000_000;
+
 #[derive(Clone, Debug)]
 pub struct Life {
     pub epoch: Epoch,
+    /// The last revision in the backups of the epoch before, if this one goes on with its history.
+    pub continues: Option<i64>,
     /// Whole and not known to be damaged. Both are in the order of their names.
     pub snapshots: Vec<Listed<SnapshotName>>,
     pub segments: Vec<Listed<SegmentName>>,
@@ -21,7 +26,21 @@ pub struct Life {
 impl Life {
     pub fn new(epoch: Epoch) -> Self {
         let (snapshots, segments, runs) = Default::default();
-        Self { epoch, snapshots, segments, damaged_snapshots: Vec::new(), damaged_segments: Vec::new(), runs }
+        let (damaged_snapshots, damaged_segments) = Default::default();
+        Self { epoch, continues: None, snapshots, segments, damaged_snapshots, damaged_segments, runs }
+    }
+
+    /// Finds out whether it goes on from `earlier`.
+    pub fn follow(&mut self, earlier: &Self) {
+        let (last, first) = (earlier.seen_by(Timestamp::MAX), self.first_revision());
+        let is_next = self.epoch.number.checked_sub(1) == Some(earlier.epoch.number);
+        self.continues = (is_next && (0..LEAST_BUMP).contains(&first.saturating_sub(last))).then_some(last);
+    }
+
+    /// The revision that etcd was at when these backups began.
+    pub fn first_revision(&self) -> i64 {
+        let logged = self.all_segments().map(|name| name.first - 1);
+        self.all_snapshots().map(|name| name.lower).chain(logged).min().unwrap_or(0)
     }
 
     /// To be called after any change.
@@ -101,6 +120,15 @@ impl Life {
         base.map(|snapshot| self.chain(snapshot, revision))
     }
 
+    /// The last writes before a switch, and the first after it, are in no log. The first snapshot has them in its
+    /// history, unless etcd had compacted that, so no window promises them.
+    pub fn bridge_to(&self, revision: i64) -> Option<Chain> {
+        let first = self.all_snapshots().map(|name| name.lower).min()?;
+        let is_between = self.continues? < revision && revision < first;
+        let snapshot = self.snapshots.first().filter(|snapshot| is_between && snapshot.name.lower == first)?;
+        Some(self.chain(snapshot, revision))
+    }
+
     /// The chain that leads furthest.
     pub fn furthest(&self) -> Option<Chain> {
         let snapshot = self.snapshots.last()?;
@@ -138,7 +166,7 @@ impl Life {
         Chain { snapshot: snapshot.clone(), segments, until: Some(revision), point: self.point(revision) }
     }
 
-    /// `revision` must be in a window.
+    /// A chain must lead to `revision`.
     fn point(&self, revision: i64) -> Point {
         let later = || self.sightings().filter(|(seen, _)| *seen > revision).map(|(_, time)| time).min();
         let time = self.newest_until(revision).or_else(later).unwrap_or_default();

@@ -57,6 +57,11 @@ impl Catalog {
         catalog.damaged.clone().iter().for_each(|name| catalog.exclude(name));
         // Time only decides between two tokens of one number, of which the earlier never served.
         catalog.lives.sort_by_cached_key(|life| (life.epoch.number, life.ended()));
+        for next in 1..catalog.lives.len() {
+            if let [earlier, life] = &mut catalog.lives[next - 1..=next] {
+                life.follow(earlier);
+            }
+        }
         catalog.proofs.sort_by_key(|proof| (proof.snapshot.epoch.number, proof.revision, proof.time));
         catalog
     }
@@ -173,7 +178,8 @@ impl Catalog {
 
     /// The same from a snapshot that was taken by `time`, if there is one, and so with the users and roles of then.
     pub fn to_revision_as_of(&self, revision: i64, time: Timestamp) -> Result<Chain, Unrestorable> {
-        if let Some(chain) = self.lives.iter().rev().find_map(|life| life.chain_to(revision, time)) {
+        let chain_in = |life: &Life| life.chain_to(revision, time).or_else(|| life.bridge_to(revision));
+        if let Some(chain) = self.lives.iter().rev().find_map(chain_in) {
             return Ok(chain);
         }
         let holds = |life: &&Life| life.all_segments().any(|name| (name.first..=name.last).contains(&revision));
@@ -213,10 +219,12 @@ impl Catalog {
         }
         // It is the state at that time only if the next revision is known to have come later.
         let holds_next = |name: &SegmentName| name.first <= revision + 1 && revision < name.last;
+        let is_taken_over = |next: &Life| next.continues == Some(revision) && next.first_revision() == revision;
         let is_certain = life.reach(revision) > revision
             || life.damaged_segments.iter().any(|name| holds_next(name) && name.earliest > time)
             || life.newest_until(revision).is_some_and(|until| time <= next_second(until))
-            || self.is_newest(&life.epoch, revision);
+            || self.is_newest(&life.epoch, revision)
+            || self.lives.iter().any(is_taken_over);
         match life.chain_to(revision, time) {
             Some(chain) if is_certain => {
                 Ok(Chain { point: Point { time: chain.point.time.min(time), ..chain.point }, ..chain })

@@ -23,7 +23,8 @@ use prost::Message;
 use self::index::{Index, Survivors};
 use self::progress::Meter;
 pub use self::progress::Progress;
-use self::source::{Item, Source};
+pub(crate) use self::source::Place;
+use self::source::{Item, Segment, Source};
 use crate::bolt::{Bucket, Reader, Tree, Value, Writer};
 use crate::database::{
     ALARMS, Database, FINISHED_COMPACTION, KEYS, LEASES, MEMBERS, META, Position, REMOVED_MEMBERS, SCHEDULED_COMPACTION,
@@ -87,19 +88,36 @@ pub fn fold(
     options: &Options,
     mut progress: impl FnMut(Progress) -> ControlFlow<()>,
 ) -> Result<Folded> {
-    // Not generic from here on, so that it is optimised as this crate is, and not as its caller is.
-    fold_files(snapshot, segments, out, options, &mut progress)
+    let file = File::open(snapshot).map_err(Error::io("open the snapshot"))?;
+    let segments = Vec::from_iter(segments.iter().map(|(name, path)| (name, Place::Path(path))));
+    let directory = out.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."));
+    let write_failed = Error::io("write the folded snapshot");
+    let draft = tempfile::Builder::new().prefix(".folding-").tempfile_in(directory).map_err(&write_failed)?;
+    let inputs = Inputs { snapshot: &file, segments: &segments, directory, default_ttl: DEFAULT_TTL };
+    let (folded, _) = fold_into(draft.as_file(), &inputs, options, &mut progress)?;
+    draft.persist(out).map_err(|error| write_failed(error.error))?;
+    File::open(directory).and_then(|directory| directory.sync_all()).map_err(&write_failed)?;
+    Ok(folded)
 }
 
-fn fold_files(
-    snapshot: &Path,
-    segments: &[(SegmentName, PathBuf)],
-    out: &Path,
+pub(crate) struct Inputs<'a> {
+    pub snapshot: &'a File,
+    pub segments: &'a [Segment<'a>],
+    /// For a temporary file.
+    pub directory: &'a Path,
+    /// For a lease that a key has, and of which neither the snapshot nor a segment tells.
+    pub default_ttl: i64,
+}
+
+/// Also counts the leases that got the default TTL. It is not generic, so that it is optimised as this crate is, and
+/// not as its caller is.
+pub(crate) fn fold_into(
+    out: &File,
+    &Inputs { snapshot: file, segments, directory, default_ttl }: &Inputs,
     options: &Options,
     progress: &mut dyn FnMut(Progress) -> ControlFlow<()>,
-) -> Result<Folded> {
-    let file = File::open(snapshot).map_err(Error::io("open the snapshot"))?;
-    let database = Database::open(&file)?;
+) -> Result<(Folded, u64)> {
+    let database = Database::open(file)?;
     database.check_storage()?;
     let source = Source::new(&database, segments, options.until)?;
     let compacted = match options.history {
@@ -112,10 +130,9 @@ fn fold_files(
     let compaction = (compacted > database.compaction(FINISHED_COMPACTION)?).then_some(compacted);
 
     let mut meter = Meter::new(progress, [source.base.size, source.size(), source.size(), source.size() / 2]);
-    snapshot::check_file(&file, |chunk| meter.advance(chunk.len()))?;
+    snapshot::check_file(file, |chunk| meter.advance(chunk.len()))?;
 
     meter.next_stage()?;
-    let directory = out.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."));
     let mut index = Index::new(directory, compaction);
     let seen = source.each(&mut |item| match item {
         Item::Entry { at, stored } => {
@@ -128,12 +145,16 @@ fn fold_files(
 
     meter.next_stage()?;
     let write_failed = Error::io("write the folded snapshot");
-    let folded = tempfile::Builder::new().prefix(".folding-").tempfile_in(directory).map_err(&write_failed)?;
-    let size = synced(folded.as_file(), |file| {
+    let mut guessed = 0;
+    let mut guess_ttl = || {
+        guessed += 1;
+        default_ttl
+    };
+    let size = synced(out, |file| {
         let mut writer = Writer::new(file, database.bolt.page_size())?;
         let mut rewritten = BTreeMap::from([
             (KEYS, write_keys(&mut writer, &source, &mut survivors, &mut meter)?),
-            (LEASES, write_leases(&mut writer, &database, std::mem::take(&mut survivors.leases))?),
+            (LEASES, write_leases(&mut writer, &database, std::mem::take(&mut survivors.leases), &mut guess_ttl)?),
             (META, write_meta(&mut writer, &database, compaction)?),
             // 3.4's restore leaves them in, and they come back to life when etcd 3.6 begins to read this bucket.
             (MEMBERS, Tree::default()),
@@ -151,9 +172,7 @@ fn fold_files(
         file.write_all_at(&trailer, size).map(|()| size).map_err(&write_failed)
     })?;
     meter.next_stage()?;
-    folded.persist(out).map_err(|error| write_failed(error.error))?;
-    File::open(directory).and_then(|directory| directory.sync_all()).map_err(&write_failed)?;
-    Ok(Folded {
+    let folded = Folded {
         revision: source.last,
         time: seen.map(|seen| seen.time),
         term: seen.map(|seen| seen.term),
@@ -161,7 +180,8 @@ fn fold_files(
         compacted,
         keys: survivors.keys,
         size: size + HASH_SIZE as u64,
-    })
+    };
+    Ok((folded, guessed))
 }
 
 /// Syncs `file` while `write` runs, and after it. The disk then works alongside, and a member that shares it does not
@@ -213,11 +233,16 @@ struct Lease {
 }
 
 /// The snapshot's leases, and those that a key needs besides: without its lease, a key would never expire.
-fn write_leases(writer: &mut Writer, database: &Database, needed: BTreeMap<u64, Option<i64>>) -> Result<Tree> {
+fn write_leases(
+    writer: &mut Writer,
+    database: &Database,
+    needed: BTreeMap<u64, Option<i64>>,
+    guess_ttl: &mut dyn FnMut() -> i64,
+) -> Result<Tree> {
     const BAD_LEASE: Error = Error::Damaged("it holds a lease that is none of etcd's");
     let (mut tree, mut needed) = (Tree::default(), needed.into_iter().peekable());
-    let grant = |tree: &mut Tree, writer: &mut Writer, (id, ttl): (u64, Option<i64>)| {
-        let lease = Lease { id: id.cast_signed(), ttl: ttl.unwrap_or(DEFAULT_TTL) };
+    let mut grant = |tree: &mut Tree, writer: &mut Writer, (id, ttl): (u64, Option<i64>)| {
+        let lease = Lease { id: id.cast_signed(), ttl: ttl.unwrap_or_else(&mut *guess_ttl) };
         tree.put(writer, &id.to_be_bytes(), &lease.encode_to_vec())
     };
     database.each(LEASES, |key, value| {

@@ -1,7 +1,8 @@
 //! A snapshot's history and the log after it, as one run of entries that can be read more than once.
 
 use std::fs::File;
-use std::path::PathBuf;
+use std::io::{self, Seek};
+use std::path::Path;
 
 use crate::database::{Database, KEYS, Position};
 use crate::segment::{Event, Reader, Record, Revision};
@@ -19,16 +20,35 @@ pub enum Item<'a> {
     },
 }
 
+/// Where a segment's bytes are.
+#[derive(Clone, Copy)]
+pub enum Place<'a> {
+    /// Opened only while it is read, since there may be thousands.
+    Path(&'a Path),
+    Open(&'a File),
+}
+
+pub type Segment<'a> = (&'a SegmentName, Place<'a>);
+
+impl Place<'_> {
+    fn open(self) -> io::Result<File> {
+        match self {
+            Self::Path(path) => File::open(path),
+            Self::Open(mut file) => file.rewind().and_then(|()| file.try_clone()),
+        }
+    }
+}
+
 pub struct Source<'a> {
     database: &'a Database<'a>,
     /// In order. Each adds a revision, and leaves no gap.
-    segments: Vec<&'a (SegmentName, PathBuf)>,
+    segments: Vec<Segment<'a>>,
     pub base: Inspection,
     pub last: i64,
 }
 
 impl<'a> Source<'a> {
-    pub fn new(database: &'a Database, segments: &'a [(SegmentName, PathBuf)], until: Option<i64>) -> Result<Self> {
+    pub fn new(database: &'a Database, segments: &[Segment<'a>], until: Option<i64>) -> Result<Self> {
         let base = database.inspect()?;
         if segments.windows(2).any(|pair| pair[0].0.epoch != pair[1].0.epoch) {
             return Err(Error::Invalid("the segments are of different epochs"));
@@ -39,7 +59,7 @@ impl<'a> Source<'a> {
         if last < earliest {
             return Err(Error::Compacted { wanted: last, earliest });
         }
-        let (mut segments, mut reached) = (Vec::from_iter(segments), base.revision);
+        let (mut segments, mut reached) = (segments.to_vec(), base.revision);
         segments.sort_by_key(|(name, _)| (name.first, -name.last));
         segments.retain(|(name, _)| {
             let is_next = reached < last && (name.first..=name.last).contains(&(reached + 1));
@@ -61,8 +81,8 @@ impl<'a> Source<'a> {
             if at.revision <= self.last { visit(Item::Entry { at, stored }) } else { Ok(()) }
         })?;
         let mut taken: Option<Revision> = None;
-        for (name, path) in &self.segments {
-            let reader = File::open(path).map_err(Error::io("open it")).and_then(|file| Reader::new(file, name));
+        for &(name, place) in &self.segments {
+            let reader = place.open().map_err(Error::io("open it")).and_then(|file| Reader::new(file, name));
             let mut reader = reader.map_err(Error::in_segment(name))?;
             let wanted = taken.map_or(self.base.revision, |taken| taken.number) + 1..=self.last;
             let (mut revision, mut index) = (0, 0);

@@ -14,7 +14,7 @@ use fastrand::Rng;
 use crate::support::{Samples, at, fold, knob, scratch, told};
 
 /// `round` says whether the reader took its input. Where `may_pass`, some must, or the mutants never got far.
-fn fuzz(may_pass: bool, mut round: impl FnMut(&mut Rng) -> berth_backup::Result<()>) {
+pub fn fuzz<E: std::error::Error>(may_pass: bool, mut round: impl FnMut(&mut Rng) -> Result<(), E>) {
     let (first, rounds, mut passed) = (knob("BERTH_BACKUP_FUZZ_FROM", 0), knob("BERTH_BACKUP_FUZZ", 1500), 0);
     for seed in first..first + rounds {
         match catch_unwind(AssertUnwindSafe(|| round(&mut Rng::with_seed(seed)))) {
@@ -28,7 +28,7 @@ fn fuzz(may_pass: bool, mut round: impl FnMut(&mut Rng) -> berth_backup::Result<
 }
 
 /// Half of the changes fall near the start of a `stride`, where a page has its structure.
-fn mutate(original: &[u8], stride: usize, random: &mut Rng) -> Vec<u8> {
+pub fn mutate(original: &[u8], stride: usize, random: &mut Rng) -> Vec<u8> {
     let mut bytes = original.to_vec();
     while bytes == original || !bytes.is_empty() && random.bool() {
         let (anywhere, source) = (random.usize(..bytes.len()), random.usize(..original.len()));
@@ -79,7 +79,7 @@ fn any_database_folds_into_a_sound_file_or_is_refused() {
     let (samples, directory) = (Samples::open(), scratch());
     let (plain, [base, out, again]) =
         (samples.snapshot(), ["base", "out", "again"].map(|name| directory.path().join(name)));
-    fuzz(true, |random| {
+    fuzz::<berth_backup::Error>(true, |random| {
         fs::write(&base, mutate(&plain[..plain.len() - 32], 4096, random)).unwrap();
         let _ = inspect(&File::open(&base).unwrap());
         let _ = snapshot::from_database(&File::open(&base).unwrap(), sink());
@@ -99,7 +99,7 @@ fn any_records_fold_and_merge_or_are_refused() {
     let stored = fs::read(path).unwrap();
     let records = zstd::decode_all(&stored[12..stored.len() - 32]).unwrap();
     fs::write(&base, samples.snapshot()).unwrap();
-    fuzz(true, |random| {
+    fuzz::<berth_backup::Error>(true, |random| {
         // Most of the sample is one large value, which has no structure to break.
         let (head, tail) = records.split_at(if random.bool() { 0 } else { records.len() - 300 });
         let changed = [head, &mutate(tail, 1 << 20, random)].concat();

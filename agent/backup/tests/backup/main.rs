@@ -4,9 +4,12 @@
 
 mod catalog;
 mod etcd;
+mod foreign;
 mod formats;
 mod fuzz;
 mod histories;
+mod imports;
 mod restores;
 mod retention;
 mod support;
+mod switches;
