@@ -54,8 +54,8 @@ impl Rehearser {
     pub async fn rehearse(&self, id: Token, running: EtcdVersion, etcd: EtcdVersion, in_place: bool) -> Outcome {
         // An older minor never opens a newer one's directory.
         let in_place = in_place && etcd.series() >= running.series();
-        let attempt = Attempt { job: self.job.clone(), running, etcd, in_place };
-        let outcome = self.job.clone().aside(attempt.run(), self.unmounting.clone().notified_owned()).await;
+        let attempt = Box::pin(Attempt { job: self.job.clone(), running, etcd, in_place }.run());
+        let outcome = self.job.clone().aside(attempt, self.unmounting.clone().notified_owned()).await;
         let undecided = |why: String| Fault::new(FaultKind::Undecided, "the rehearsal", why);
         let unproven = match outcome.ok_or_else(|| undecided("the volume is being unmounted".to_owned()))? {
             Ok(done) => return Ok(done),
@@ -116,7 +116,7 @@ impl Attempt {
             in_place: *in_place,
             start_timeout: job.config.etcd.start_timeout,
         };
-        let outcome = succession.run().await;
+        let outcome = Box::pin(succession.run()).await;
         // A start of the member clears the folder.
         let directory = trial.disk.directory.clone();
         on_thread(move || directory.metadata().context("the member has restarted meanwhile")).await?;

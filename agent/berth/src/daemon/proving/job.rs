@@ -8,6 +8,7 @@ use berth_backup::{Catalog, Epoch, Proof, ProofName};
 use berth_core::config::{Config, format_duration};
 use berth_core::etcd::EtcdVersion;
 use berth_core::model::ClusterId;
+use futures::future::BoxFuture;
 use jiff::Timestamp;
 use tokio::runtime::Handle;
 use tokio::sync::{Mutex, oneshot};
@@ -53,9 +54,10 @@ pub struct Passed {
 
 impl Proving {
     /// On a thread of its own, which has the lowest priority and may hang with the disk. `None` if it was interrupted.
+    /// The work is boxed, since a few moves of its state would overflow a stack.
     pub async fn aside<T: Send + 'static>(
         self: Arc<Self>,
-        work: impl Future<Output = Result<T, Unproven>> + Send + 'static,
+        work: BoxFuture<'static, Result<T, Unproven>>,
         interruption: impl Future<Output = ()> + Send + 'static,
     ) -> Option<Result<T, Unproven>> {
         // The thread learns that this future was dropped when the receiver goes.
@@ -98,7 +100,7 @@ impl Proving {
 
     /// Only within [`Self::aside`]. The bucket gets a note of the success, or of each damaged object.
     pub async fn prove(&self, subject: &Subject, catalog: &Catalog) -> Result<Passed, Unproven> {
-        let outcome = self.restore_and_note(subject, catalog).await;
+        let outcome = Box::pin(self.restore_and_note(subject, catalog)).await;
         if let Err(Unproven::Damaged { objects, .. }) = &outcome {
             for name in objects {
                 if let Err(error) = self.store.condemn(name).await {
@@ -133,7 +135,7 @@ impl Proving {
         let live = Some(feed.own_client().await.map_err(anyhow::Error::from)?);
         let (programs, disk) = (Programs { limits, ..programs }, Disk { directory, is_shared: true });
         let trial = Trial { store: store.clone(), programs, disk, live };
-        let proven = trial.run(&newest, drop).await?;
+        let proven = Box::pin(trial.run(&newest, drop)).await?;
         let note = Proof {
             name: ProofName::new(proven.chain.snapshot.name.clone(), proven.revision, Timestamp::now()),
             took_ms: began.elapsed().as_millis().try_into().unwrap_or(u64::MAX),

@@ -178,7 +178,7 @@ impl Prover {
         let subject = Subject { berth, epoch, cluster_id: serving.cluster_id, etcd: serving.etcd };
         let job = self.job.clone();
         let work = async move { job.prove(&subject, &catalog).await.map(|passed| passed.note) };
-        self.job.clone().aside(work, self.wires.clone().interruption(serving)).await
+        self.job.clone().aside(Box::pin(work), self.wires.clone().interruption(serving)).await
     }
 
     /// Gives the answer to an ask, and whether a new snapshot must start a sound chain.
