@@ -60,10 +60,15 @@ impl Role {
 
 impl Authorities {
     pub fn create(cluster: &ClusterName, lifetime: Duration, now: Timestamp) -> Result<Self> {
+        let role = |port| create_ca(cluster, port, 1, lifetime, now, None).map(|ca| Role::new(ca, Vec::new()));
+        Self::first(role("peer")?, role("client")?)
+    }
+
+    /// The first generation of a new lineage.
+    pub(super) fn first(peer: Role, client: Role) -> Result<Self> {
         let mut random = [0; 12];
         getrandom::fill(&mut random).context("cannot get random bytes for the CAs")?;
-        let role = |port| create_ca(cluster, port, 1, lifetime, now, None).map(|ca| Role::new(ca, Vec::new()));
-        Ok(Self::new(hex::encode(random).into(), 1, role("peer")?, role("client")?))
+        Ok(Self::new(hex::encode(random).into(), 1, peer, client))
     }
 
     pub(super) fn new(lineage: Arc<str>, generation: u64, peer: Role, client: Role) -> Self {

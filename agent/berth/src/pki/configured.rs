@@ -18,18 +18,18 @@ use super::verify::verify;
 use crate::config_file::read_small_file;
 
 /// With a colon, which no client's name has, so that neither is ever a user of etcd.
-const PEER_NAME: &str = "berth:peer";
+pub(super) const PEER_NAME: &str = "berth:peer";
 const SERVER_NAME: &str = "berth:server";
 
 /// What a holder can install certificates from.
 #[derive(Clone, Debug)]
 pub struct Keys {
     facts: KeyFacts,
-    source: Source,
+    pub(super) source: Source,
 }
 
 #[derive(Clone, Debug)]
-enum Source {
+pub(super) enum Source {
     Authorities(Box<Authorities>),
     Ready(Box<LeafSet>),
 }
@@ -159,13 +159,17 @@ fn ready_leaf(role: &str, cert: &Option<PathBuf>, key: &Option<PathBuf>) -> Resu
     Ok(Leaf { cert: take_certificate_of(&key, &mut chain, role)?, chain, key })
 }
 
-/// The key picks the CA that signs. The CAs above it are its chain, and are not trusted: a company's root would let
-/// in all that the company has ever signed. Any other certificate in the file is trusted.
 fn own_role(port: &str, mut certs: Vec<Cert>, key: &Option<PathBuf>) -> Result<Role> {
     let key = load(&format!("{port}_ca_key"), key, Key::parse)?;
     let cert = take_certificate_of(&key, &mut certs, &format!("{port}_ca"))?;
-    ensure_can_sign(&cert).with_context(|| format!("{cert:?} in `tls.{port}_ca_cert` cannot be the {port} CA"))?;
+    let unfit = format!("{cert:?} in `tls.{port}_ca_cert` cannot be the {port} CA");
+    role_of(cert, key, certs).context(unfit)
+}
 
+/// `certs` are the others in the file of the CA that signs. Those above it are its chain, and are not trusted: a
+/// company's root would let in all that the company has ever signed. The rest are trusted.
+pub(super) fn role_of(cert: Cert, key: Key, mut certs: Vec<Cert>) -> Result<Role> {
+    ensure_can_sign(&cert)?;
     let mut chain = vec![cert.clone()];
     while let Some(parent) = certs.iter().position(|other| chain.last().is_some_and(|last| last.is_issued_by(other))) {
         chain.push(certs.remove(parent));

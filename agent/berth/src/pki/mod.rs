@@ -2,6 +2,7 @@
 //!
 //! Nothing here knows AWS or reads a clock, and no error or `Debug` output holds a key.
 
+mod adopted;
 mod authorities;
 mod client;
 mod client_dir;
@@ -14,6 +15,7 @@ mod pem;
 mod request;
 mod verify;
 
+pub use adopted::{CaFiles, Visitor};
 pub use authorities::Authorities;
 pub use client::{ClientFiles, ClientName, ClientPaths, ClientRequest};
 pub use client_dir::{ClientDir, Need};

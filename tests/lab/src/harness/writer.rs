@@ -41,6 +41,8 @@ impl Default for Pacing {
 #[derive(Default)]
 struct Shared {
     stop: AtomicBool,
+    /// The endpoints of members that the record does not name.
+    strangers: Vec<String>,
     state: Mutex<State>,
 }
 
@@ -54,6 +56,12 @@ struct State {
 impl Shared {
     fn state(&self) -> MutexGuard<'_, State> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn access(&self, host: &ClientHost) -> Result<Access> {
+        let mut access = Access::of(host)?;
+        access.endpoints.extend(self.strangers.iter().cloned());
+        Ok(access)
     }
 
     fn stopped(&self) -> bool {
@@ -78,7 +86,16 @@ impl Lab {
     }
 
     pub fn writer_with(&self, pacing: Pacing) -> Writer {
-        let (shared, prefix) = (Arc::<Shared>::default(), format!("/lab/writer-{:08x}/", fastrand::u32(..)));
+        self.start_writer(pacing, Shared::default())
+    }
+
+    /// Also writes through members that are no berth's, and reads back from them.
+    pub fn writer_also_through(&self, endpoints: impl IntoIterator<Item = String>) -> Writer {
+        self.start_writer(Pacing::default(), Shared { strangers: Vec::from_iter(endpoints), ..Shared::default() })
+    }
+
+    fn start_writer(&self, pacing: Pacing, shared: Shared) -> Writer {
+        let (shared, prefix) = (Arc::new(shared), format!("/lab/writer-{:08x}/", fastrand::u32(..)));
         let (control, state) = (self.control.clone(), shared.clone());
         let follower = std::thread::spawn(move || follow_members(&control, &state));
         let (control, state, keys) = (self.control.clone(), shared.clone(), prefix.clone());
@@ -145,7 +162,8 @@ impl Writer {
         // Before the reads, which owe nothing to a later write.
         let history = self.shared.state().history.clone();
         let members = poll(self.patience, || {
-            let read = on_own_thread(|| as_client(&self.control, async |host| read_back(&host, &self.prefix).await));
+            let read_back = async |host| Ok(read_back(&self.shared.access(&host)?, &self.prefix).await);
+            let read = on_own_thread(|| as_client(&self.control, read_back));
             read.ok().filter(|members| !members.is_empty())
         });
         judge(&history, &members.unwrap_or_default(), ended)
@@ -175,7 +193,7 @@ impl Drop for Writer {
 fn follow_members(control: &Control, shared: &Shared) -> Result<()> {
     let mut host = ClientHost::enter(control)?;
     while !shared.stopped() {
-        let access = Access::of(&host)?;
+        let access = shared.access(&host)?;
         shared.state().access = access;
         std::thread::park_timeout(LOOK_FOR_MEMBERS_EVERY);
         host.refresh()?;
@@ -237,10 +255,9 @@ fn key(prefix: &str, number: u64) -> String {
 }
 
 /// The holdings of every member through which linearizable reads go.
-async fn read_back(host: &ClientHost, prefix: &str) -> Result<Vec<Holdings>> {
-    let access = Access::of(host)?;
-    let reads = access.endpoints.iter().map(|endpoint| timeout(READ_BACK_LIMIT, holdings(&access, endpoint, prefix)));
-    Ok(futures::future::join_all(reads).await.into_iter().flatten().flatten().collect())
+async fn read_back(access: &Access, prefix: &str) -> Vec<Holdings> {
+    let reads = access.endpoints.iter().map(|endpoint| timeout(READ_BACK_LIMIT, holdings(access, endpoint, prefix)));
+    futures::future::join_all(reads).await.into_iter().flatten().flatten().collect()
 }
 
 async fn holdings(access: &Access, endpoint: &str, prefix: &str) -> Result<Holdings> {
