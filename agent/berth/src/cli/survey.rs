@@ -21,7 +21,7 @@ use super::target::Target;
 /// Agents begin on a change of the record within a report interval, and pass the turn on within seconds.
 pub(super) const AGENTS: Patience = Patience {
     idle: Duration::from_mins(2),
-    then: "The agents go on by themselves once that is mended, and the same command follows them again",
+    then: "The agents go on by themselves once that is mended; see `berth status`",
 };
 
 pub(super) struct Survey {
