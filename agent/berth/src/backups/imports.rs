@@ -1,10 +1,12 @@
 //! Snapshot files that an operator brings. They wait under `imports/` until the founder has read them.
 
-use std::io::{self, Read};
+use std::fs::File;
+use std::io::{self, Read, Seek};
 use std::path::Path;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
+use berth_backup::Error;
 use berth_backup::snapshot::{self, Digest};
 use berth_core::model::{Fault, Token};
 
@@ -26,14 +28,15 @@ impl Store {
     pub async fn put_import(
         &self,
         id: &Token,
-        file: &Path,
+        mut file: File,
         progress: impl Fn(Progress) + Send + 'static,
     ) -> Result<Digest, StoreError> {
-        let unpack = move |file: std::fs::File, out: &mut _| {
+        let unpack = move |out: &mut _| {
+            file.rewind().map_err(|source| Error::Io { action: "read it", source })?;
             let total = file.metadata().map_or(0, |about| about.len());
             snapshot::import(Counted { file, done: 0, tell: |done| progress(Progress::Uploading { done, total }) }, out)
         };
-        self.keyed_as_the_backups().await?.upload_file(file, &key_of(id), unpack).await
+        self.keyed_as_the_backups().await?.upload_made("the snapshot".into(), &key_of(id), unpack).await
     }
 
     /// Writes the plain snapshot, as `materialize` does. `bytes_needed` must be free beside `out`.
@@ -87,7 +90,7 @@ impl Store {
 }
 
 struct Counted<F> {
-    file: std::fs::File,
+    file: File,
     done: u64,
     tell: F,
 }

@@ -131,6 +131,8 @@ impl Attempt<'_> {
         let Recipe { history, drop_alarms, .. } = self.recipe;
         let (options, out) = (Options { until: self.chain.until, history, drop_alarms }, self.directory.join(MADE));
         let (name, tell) = (self.chain.snapshot.name.blob(), self.tell.clone());
+        // After a switch, only the history in this one snapshot may have such a revision.
+        let is_between_epochs = self.chain.point.revision < self.chain.snapshot.name.lower;
         // The thread learns that this future was dropped when the receiver goes.
         let (awaited, _receiver) = tokio::sync::oneshot::channel::<()>();
         let work = move || {
@@ -140,6 +142,9 @@ impl Attempt<'_> {
             };
             match fold(&base, &segments, &out, &options, report) {
                 Ok(folded) => Ok(Outcome::Made(manifest, Some(folded))),
+                Err(error @ (Error::UnknownStorage(_) | Error::Compacted { .. })) if is_between_epochs => {
+                    Err(StoreError::Refused(format!("it lies between two epochs, in no log, and {error}")))
+                }
                 Err(Error::UnknownStorage(_)) if segments.is_empty() => {
                     let kept =
                         File::open(&base).and_then(|file| file.sync_all()).and_then(|()| fs::rename(&base, &out));

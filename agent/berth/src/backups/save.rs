@@ -82,11 +82,15 @@ impl Store {
 
     /// `file` is a snapshot, or the `member/snap/db` of a member that has stopped.
     pub async fn save_file(&self, file: &Path, name: SnapshotName, origin: Origin) -> Result<Manifest, StoreError> {
-        let unpack = |file: File, out: &mut Outgoing| match file.metadata() {
-            Ok(about) if about.len() % SECTOR == 0 => snapshot::from_database(&file, out),
-            _ => snapshot::import(file, out),
+        let path = file.to_owned();
+        let unpack = move |out: &mut Outgoing| {
+            let file = File::open(path).map_err(|source| Error::Io { action: "open it", source })?;
+            match file.metadata() {
+                Ok(about) if about.len() % SECTOR == 0 => snapshot::from_database(&file, out),
+                _ => snapshot::import(file, out),
+            }
         };
-        let digest = self.upload_file(file, &key_of(&name.blob()), unpack).await?;
+        let digest = self.upload_made(file.display().to_string(), &key_of(&name.blob()), unpack).await?;
         self.put_manifest(name, origin, digest).await
     }
 
@@ -113,22 +117,21 @@ impl Store {
         Ok(manifest)
     }
 
-    /// Stores, compressed, the plain snapshot that `unpack` makes of the file.
-    pub(super) async fn upload_file(
+    /// Stores, compressed, the plain snapshot that `unpack` makes of `what`.
+    pub(super) async fn upload_made(
         &self,
-        path: &Path,
+        what: String,
         key: &str,
-        unpack: impl FnOnce(File, &mut Outgoing) -> Result<u64, Error> + Send + 'static,
+        unpack: impl FnOnce(&mut Outgoing) -> Result<u64, Error> + Send + 'static,
     ) -> Result<Digest, StoreError> {
-        let ((sender, mut pieces), path) = (mpsc::channel(PIECES_IN_FLIGHT), path.to_owned());
+        let (sender, mut pieces) = mpsc::channel(PIECES_IN_FLIGHT);
         let packed = thread::spawn(Priority::Usual, move || {
-            let file = File::open(&path).map_err(StoreError::on_disk("opening", &path))?;
             let pack = || {
                 let mut out = Outgoing { encoder: Encoder::new()?, sender };
-                unpack(file, &mut out)?;
+                unpack(&mut out)?;
                 out.encoder.finish()
             };
-            pack().map_err(|error| StoreError::about(path.display(), error))
+            pack().map_err(|error| StoreError::about(what, error))
         });
         let mut upload = self.bucket.start_upload(key);
         let send = async {

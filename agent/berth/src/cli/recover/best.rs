@@ -10,7 +10,7 @@ use berth_core::record::{Goal, Recovery};
 use tokio::time::{Instant, sleep};
 
 use super::scene::Scene;
-use super::{RecoverArgs, file_and_follow, follow_running, propose, revisions};
+use super::{RecoverArgs, file_and_follow, follow_running, propose, refuse_while_adopting, revisions};
 use crate::backups::Store;
 use crate::cli::output::Progress;
 use crate::cli::target::Target;
@@ -25,6 +25,7 @@ const READING_PATIENCE: Duration = Duration::from_secs(20);
 const HOLDER_PATIENCE: Duration = Duration::from_mins(5);
 
 pub async fn recover(target: &Target, args: &RecoverArgs) -> Result<()> {
+    refuse_while_adopting(target).await?;
     let scene = settled_scene(target, args).await?;
     if let Some(running) = scene.record.recovery() {
         return follow_running(target, args, running, matches!(running.1.goal, Goal::Best { .. })).await;
@@ -38,7 +39,7 @@ pub async fn recover(target: &Target, args: &RecoverArgs) -> Result<()> {
     let mut lines: Vec<_> = prospects.remnants.iter().filter_map(describe_loss).collect();
     let Some(&best) = sources.first() else {
         lines.push("neither a volume nor a backup has the data".to_owned());
-        bail!("{}; make a volume from an EBS snapshot, or use `berth restore --from FILE`", lines.join("; "));
+        bail!("{}; make a volume from an EBS snapshot, or use `berth restore --from SOURCE`", lines.join("; "));
     };
     lines.push("Sources, the best first:".to_owned());
     lines.extend((1..).zip(&sources).map(|(rank, source)| format!("  {rank}. {}", describe(&scene, *source, best))));

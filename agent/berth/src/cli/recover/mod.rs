@@ -1,35 +1,42 @@
 //! `berth restore` and `berth recover`. Both file one request, for a new epoch, and differ in where its data is from.
 
 mod best;
+mod first;
 mod import;
 mod outcome;
 mod restore;
 mod scene;
+mod switch;
 
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
-use berth_core::model::{BerthName, Token, Unknown};
+use berth_core::model::{BerthName, Unknown};
+use berth_core::observe::BucketRecord;
 use berth_core::record::{Change, Order, Record, Recovery, Refusal, Request};
 use berth_core::step::BucketStep;
 use clap::Args;
 use jiff::Timestamp;
 
 pub(super) use self::best::recover;
+pub(super) use self::first::FirstData;
+pub(super) use self::import::Source;
 pub(super) use self::restore::restore;
 use self::scene::Scene;
+pub(super) use self::switch::{file_switch, follow_switch};
 use super::args::Filing;
 use super::consent::{Proposal, Risk};
-use super::output::say;
+use super::output::{counted, say};
 use super::point::PointArgs;
+use super::request::{busy, new_id, pause_line};
 use super::target::Target;
 
 pub(super) const RESTORE_HELP: &str = "\
 Examples:
   berth restore --to-time '10m ago' --dry-run
   berth restore --to-time 2026-03-01T14:05:00Z --confirm prod
-  berth restore --from snapshot.db --confirm prod";
+  berth restore --from snapshot.db --confirm prod
+  berth restore --from s3://state/example.com/backups/etcd/main --dry-run";
 
 pub(super) const RECOVER_HELP: &str = "\
 Examples:
@@ -40,9 +47,10 @@ Examples:
 pub(super) struct RestoreArgs {
     #[command(flatten)]
     point: PointArgs,
-    /// Restore this etcd snapshot, plain or compressed with zstd, and not a backup
-    #[arg(long, value_name = "FILE", conflicts_with_all = ["to_time", "to_revision"])]
-    from: Option<PathBuf>,
+    /// Restore this, and not a backup of Berth's: an etcd snapshot or `db` file (plain, gzip or zstd), or a folder of
+    /// kops' or Gardener's backups. A path, or s3://BUCKET/KEY
+    #[arg(long, value_name = "SOURCE", conflicts_with = "to_time")]
+    from: Option<Source>,
     #[command(flatten)]
     common: RecoverArgs,
 }
@@ -55,6 +63,14 @@ pub(super) struct RecoverArgs {
     give_up: Vec<BerthName>,
     #[command(flatten)]
     filing: Filing,
+}
+
+/// Before anything is read, awaited or uploaded for a request that the record will refuse.
+async fn refuse_while_adopting(target: &Target) -> Result<()> {
+    match target.bucket.record().await? {
+        BucketRecord::Present { record, .. } if record.adoption.is_some() => Err(Refusal::Adopting.into()),
+        _ => Ok(()),
+    }
 }
 
 /// Shows what will happen, and gives the request if the operator agrees.
@@ -77,38 +93,49 @@ async fn propose(
     if let Some(running) = &record.request {
         lines.push(format!("This stops {}.", running.order));
     }
-    if let Some(pause) = record.pause_at(Timestamp::now()) {
-        lines.push(format!("The request will wait for `berth resume`, or for the pause to end at {:.0}.", pause.until));
-    }
-    let id = Token::from(format!("{:032x}", fastrand::u128(..)));
-    let order = Order::Recover(recovery);
-    let request = Request { id, by: String::new(), at: Timestamp::now(), order, unknown: Unknown::new() };
+    lines.extend(pause_line(record));
+    let request = request_for(recovery, String::new());
     // So that a dry run meets the record's own refusals too.
     record.apply(&Change::File(request.clone()))?;
     let caller = args.filing.consent.obtain(target, &Proposal { risk: Risk::Loss, lines }).await?;
     Ok(caller.map(|by| Request { by, at: Timestamp::now(), ..request }))
 }
 
+fn request_for(recovery: Recovery, by: String) -> Request {
+    Request { id: new_id(), by, at: Timestamp::now(), order: Order::Recover(recovery), unknown: Unknown::new() }
+}
+
 async fn file_and_follow(target: &Target, scene: &Scene, args: &RecoverArgs, request: Request) -> Result<()> {
-    let filing = Change::File(request.clone());
     if scene.is_recorded {
-        let decide = |current: &Record| {
-            let last = current.last_request.as_ref().map(|last| &last.id);
-            if [current.request.as_ref().map(|running| &running.id), last].contains(&Some(&request.id)) {
-                return Ok(None);
-            }
-            if (&current.identity, &current.epoch) != (&scene.record.identity, &scene.record.epoch) {
-                bail!("a new epoch has opened since this command looked; nothing is filed, so see `berth status`");
-            }
-            Ok(Some(filing.clone()))
-        };
-        target.change(decide).await?;
+        file(target, &scene.record, &request).await?;
     } else {
-        let step = BucketStep::CreateRecord { record: Arc::new(scene.record.apply(&filing)?) };
-        target.bucket.execute(step).await.context("the record may or may not have been made; run this again")?;
+        file_in_new_record(target, &scene.record, &request).await?;
     }
-    say(format_args!("Filed: {}.", request.order));
     outcome::follow(target, &args.filing, &request).await
+}
+
+/// `shown` is the record that the operator agreed on.
+async fn file(target: &Target, shown: &Record, request: &Request) -> Result<()> {
+    let decide = |current: &Record| {
+        let last = current.last_request.as_ref().map(|last| &last.id);
+        if [current.request.as_ref().map(|running| &running.id), last].contains(&Some(&request.id)) {
+            return Ok(None);
+        }
+        if (&current.identity, &current.epoch) != (&shown.identity, &shown.epoch) {
+            bail!("a new epoch has opened since this command looked; nothing is filed, so see `berth status`");
+        }
+        Ok(Some(Change::File(request.clone())))
+    };
+    target.change(decide).await?;
+    say(format_args!("Filed: {}.", request.order));
+    Ok(())
+}
+
+async fn file_in_new_record(target: &Target, draft: &Record, request: &Request) -> Result<()> {
+    let step = BucketStep::CreateRecord { record: Arc::new(draft.apply(&Change::File(request.clone()))?) };
+    target.bucket.execute(step).await.context("the record may or may not have been made; run this again")?;
+    say(format_args!("Filed: {}.", request.order));
+    Ok(())
 }
 
 /// The same command again goes on following. Any other must not pass for it.
@@ -120,15 +147,12 @@ async fn follow_running(
 ) -> Result<()> {
     let (request, recovery) = running;
     if !is_same || args.give_up.iter().any(|berth| !recovery.given_up.contains(berth)) {
-        bail!(
-            "{}, or stop it with `berth request cancel` and run this again",
-            Refusal::Busy(request.order.to_string())
-        );
+        bail!("{} and run this again", busy(request));
     }
     say(format_args!("Already under way: {}, filed by {}.", request.order, request.by));
     outcome::follow(target, &args.filing, request).await
 }
 
 fn revisions(count: i64) -> String {
-    format!("{count} revision{}", if count == 1 { "" } else { "s" })
+    counted(count, "revision")
 }

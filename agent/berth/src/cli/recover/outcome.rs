@@ -39,7 +39,7 @@ pub async fn follow(target: &Target, filing: &Filing, request: &Request) -> Resu
     let again = match goal {
         Goal::Backup(point) => format!("`berth restore --to-revision {}`", point.revision),
         Goal::Import { .. } => "the same command".to_owned(),
-        Goal::Best { .. } => "`berth status --wait 1h`".to_owned(),
+        Goal::Best { .. } | Goal::Switch { .. } => "`berth status --wait 1h`".to_owned(),
     };
     note(format_args!("The agents carry it out, even if you stop this command. To go on following, run {again}."));
     request::follow(target, request).await?;
@@ -52,15 +52,23 @@ pub async fn conclude(target: &Target, token: &Token, goal: &Goal, given_up: &[B
     let Some(origin) = &record.origin else { bail!("the record has been rebuilt meanwhile; see `berth status`") };
     let (epoch, Origin { revision, first_revision, .. }) = (record.epoch.number, origin);
     say(format_args!("Done: {goal}."));
-    say(format_args!("Epoch {epoch} has the data as of revision {revision}, and goes on from {first_revision}."));
-    say("Any old data that a volume had is kept under aside/ on it.");
+    say(match goal {
+        Goal::Switch { .. } => format!("Epoch {epoch} has every write, and goes on from revision {revision}."),
+        _ => format!("Epoch {epoch} has the data as of revision {revision}, and goes on from {first_revision}."),
+    });
+    let is_first = record.epoch.number == 1;
+    if !is_first {
+        say("Any old data that a volume had is kept under aside/ on it.");
+    }
     if status.health != Health::Healthy {
         note(format_args!("warning: the cluster is {}: {}", status.health, status.problems.join("; ")));
     }
-    if !matches!(goal, Goal::Best { .. }) {
+    if goal.is_restore() && !is_first {
         tell_how_to_undo(target, &status, epoch, origin).await;
     }
-    KUBERNETES.into_iter().for_each(say);
+    if !matches!(goal, Goal::Switch { .. }) {
+        KUBERNETES.into_iter().for_each(say);
+    }
     let is_unreported = |it: &Record| it.epoch.token == *token && it.origin.as_ref().is_some_and(|it| !it.reported);
     if let Err(error) = target.change(|it| Ok(is_unreported(it).then(|| Change::ReportOrigin(token.clone())))).await {
         note(format_args!("warning: the same command again will only repeat this report, since {error:#}"));
@@ -105,7 +113,7 @@ fn is_settled(status: &Status, given_up: &[BerthName]) -> bool {
     let is_asleep = |berth: &BerthStatus| (berth.stale || is_deserted(berth)) && status.spares.is_empty();
     let has_sleeper = status.berths.iter().any(is_asleep);
     let others_serve = status.berths.iter().all(|berth| berth.serving == Some(true) || is_asleep(berth));
-    status.health == Health::Healthy || (has_sleeper && others_serve && status.voters_serving > 0)
+    status.is_sound() || (has_sleeper && others_serve && status.voters_serving > 0)
 }
 
 async fn tell_how_to_undo(target: &Target, status: &Status, epoch: u64, origin: &Origin) {

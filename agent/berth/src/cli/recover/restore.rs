@@ -1,30 +1,35 @@
-//! `berth restore`: takes the cluster back to a point in its backups, or to a snapshot file.
+//! `berth restore`: takes the cluster back to a point in its backups, or to data that the operator brings.
 
-use std::path::Path;
+use anyhow::{Result, anyhow, ensure};
+use berth_core::config::Config;
+use berth_core::model::{BackupPoint, DataSource, Size};
+use berth_core::record::{Goal, Recovery, Wiring};
 
-use anyhow::{Context, Result, anyhow, ensure};
-use berth_core::config::format_size;
-use berth_core::model::{BackupPoint, DataSource, Token};
-use berth_core::record::{Goal, Recovery};
-
+use super::first::{FirstData, Standing};
+use super::import::{Import, Source};
 use super::scene::Scene;
-use super::{RestoreArgs, file_and_follow, follow_running, import, outcome, propose, revisions};
+use super::{RestoreArgs, file_and_follow, follow_running, outcome, propose, refuse_while_adopting, revisions};
 use crate::backups::{Store, record_epoch};
+use crate::cli::consent::{Proposal, Risk};
 use crate::cli::output::say;
 use crate::cli::target::Target;
 
-pub async fn restore(target: &Target, args: &RestoreArgs) -> Result<()> {
+/// `config` is the agents', if the operator has it.
+pub async fn restore(target: &Target, config: Option<&Config>, args: &RestoreArgs) -> Result<()> {
+    refuse_while_adopting(target).await?;
     let store = Store::new(target.bucket.clone());
-    match &args.from {
-        Some(path) => from_file(target, &store, args, path).await,
-        None => from_backups(target, &store, args).await,
+    let Some(source) = &args.from else { return from_backups(target, &store, args).await };
+    match Standing::of(target, true).await? {
+        Standing::Free(size) => as_first_data(target, config, args, source, size).await,
+        Standing::Recorded(_) | Standing::Remains(_) => from_source(target, &store, args, source).await,
     }
 }
 
 async fn from_backups(target: &Target, store: &Store, args: &RestoreArgs) -> Result<()> {
     let chain = args.point.resolve(target).await?;
     let (as_of, point) = (args.point.as_of(&chain), chain.point);
-    let goal = Goal::Backup(BackupPoint { epoch: record_epoch(&point.epoch), revision: point.revision, as_of });
+    let epoch = record_epoch(&point.epoch);
+    let goal = Goal::Backup(BackupPoint { epoch: epoch.clone(), revision: point.revision, as_of });
     let scene = Scene::take(target, store).await?;
     if let Some(running @ (_, recovery)) = scene.record.recovery() {
         // The newest point has moved on since the first time.
@@ -32,7 +37,9 @@ async fn from_backups(target: &Target, store: &Store, args: &RestoreArgs) -> Res
             matches!(&recovery.goal, Goal::Backup(it) if it.revision == point.revision || !args.point.is_given());
         return follow_running(target, &args.common, running, is_same).await;
     }
-    if is_unreported(&scene, &goal) {
+    if let Some(DataSource::Backup(restored)) = unreported_origin(&scene)
+        && (&restored.epoch, restored.revision) == (&epoch, point.revision)
+    {
         return report_again(target, &scene, args, &goal).await;
     }
     let mut lines = vec![format!("The cluster goes back to {point}, of epoch {}.", point.epoch.number)];
@@ -48,49 +55,64 @@ async fn from_backups(target: &Target, store: &Store, args: &RestoreArgs) -> Res
     }
 }
 
-async fn from_file(target: &Target, store: &Store, args: &RestoreArgs, path: &Path) -> Result<()> {
+async fn from_source(target: &Target, store: &Store, args: &RestoreArgs, source: &Source) -> Result<()> {
+    let import = Import::prepare(target, source, args.point.to_revision).await;
+    // Only now, since that may have taken long.
     let scene = Scene::take(target, store).await?;
-    let checked = import::check(path).map_err(|error| {
+    let import = import.map_err(|error| {
         let instead = scene.backups.newest.as_ref().map_or_else(String::new, |newest| {
             let (revision, time) = (newest.point.revision, newest.time);
             format!("; the nearest point that can be restored from the backups is revision {revision} ({time:.0})")
         });
-        anyhow!("cannot restore {}: {error:#}{instead}", path.display())
+        anyhow!("{error:#}{instead}")
     })?;
-    let import::Checked { revision, bytes } = checked;
     if let Some(running @ (_, recovery)) = scene.record.recovery() {
-        let is_same =
-            matches!(recovery.goal, Goal::Import { revision: at, bytes: size, .. } if (at, size) == (revision, bytes));
-        return follow_running(target, &args.common, running, is_same).await;
+        return follow_running(target, &args.common, running, import.is_goal(&recovery.goal)).await;
     }
-    let name = Token::from(format!("{:032x}", fastrand::u128(..)));
-    let goal = Goal::Import { name: name.clone(), revision, bytes };
-    if is_unreported(&scene, &goal) {
-        return report_again(target, &scene, args, &goal).await;
+    if unreported_origin(&scene).is_some() && import.is_origin_of(&scene.record) {
+        return report_again(target, &scene, args, &import.goal()).await;
     }
-    let mut lines = vec![format!(
-        "The cluster's data is REPLACED by {}: revision {revision}, {}.",
-        path.display(),
-        format_size(bytes)
-    )];
-    let recovery = prepare(&scene, args, goal, &mut lines)?;
+    if let Some(etcd) = scene.etcd() {
+        import.ensure_readable_by(etcd, |series| format!("upgrade it first, as by `berth deploy --etcd {series}`"))?;
+    }
+    let mut lines = import.describe("The cluster's data is REPLACED by");
+    let recovery = prepare(&scene, args, import.goal(), &mut lines)?;
     let Some(request) = propose(target, &scene, &args.common, recovery, lines).await? else { return Ok(()) };
-    let uploaded = import::upload(store, &name, path, checked).await;
-    uploaded.with_context(|| format!("cannot upload {}, so nothing is filed", path.display()))?;
+    import.upload(target).await?;
     file_and_follow(target, &scene, &args.common, request).await
 }
 
-/// This epoch is that very restore, whose command was stopped. A second one would lose what was written since.
-fn is_unreported(scene: &Scene, goal: &Goal) -> bool {
-    scene.record.origin.as_ref().filter(|origin| !origin.reported).is_some_and(|origin| match (goal, &origin.from) {
-        (Goal::Backup(point), DataSource::Backup(restored)) => {
-            (&point.epoch, point.revision) == (&restored.epoch, restored.revision)
-        }
-        (Goal::Import { revision, bytes, .. }, DataSource::Import { bytes: size, .. }) => {
-            bytes == size && [0, origin.revision].contains(revision)
-        }
-        _ => false,
-    })
+/// For instances that another tool is about to start. A mistyped name must not pass for a restore that is done.
+async fn as_first_data(
+    target: &Target,
+    config: Option<&Config>,
+    args: &RestoreArgs,
+    source: &Source,
+    size: Size,
+) -> Result<()> {
+    let (filing, url) = (&args.common.filing, target.bucket.url());
+    ensure!(
+        filing.no_wait || filing.consent.dry_run,
+        "{url} has no record and no backup; check the cluster's name and the prefix. A new cluster gets this data by \
+         `berth deploy --from`, or by this command with --no-wait before its first instance starts"
+    );
+    let data = FirstData::prepare(target, true, source, args.point.to_revision).await?;
+    let config = config.filter(|config| config.cluster == target.cluster);
+    if let Some(config) = config {
+        data.ensure_within(config.etcd.quota)?;
+        config.etcd.version.map_or(Ok(()), |etcd| data.ensure_readable_by(etcd))?;
+    }
+    let mut lines = vec![format!("{url} has no cluster, so a record is made for a NEW one.")];
+    lines.extend(data.lines());
+    let Some(by) = filing.consent.obtain(target, &Proposal { risk: Risk::Loss, lines }).await? else { return Ok(()) };
+    data.file(target, &by, size, config.map(Wiring::of)).await?;
+    say("The agents carry it out once the cluster's instances start.");
+    Ok(())
+}
+
+/// This epoch is a restore whose command was stopped. A second one would lose what was written since.
+fn unreported_origin(scene: &Scene) -> Option<&DataSource> {
+    scene.record.origin.as_ref().filter(|origin| !origin.reported).map(|origin| &origin.from)
 }
 
 async fn report_again(target: &Target, scene: &Scene, args: &RestoreArgs, goal: &Goal) -> Result<()> {

@@ -5,10 +5,11 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
 use berth_backup::Manifest;
+use berth_core::etcd::EtcdVersion;
 use berth_core::model::{BerthName, ClusterId, Epoch, Identity, Report, Size};
 use berth_core::observe::{Backups, BucketRecord, Volume};
 use berth_core::prospects::{Prospects, is_sealed_now};
-use berth_core::record::Record;
+use berth_core::record::{Record, Versions};
 
 use crate::backups::{Store, record_epoch};
 use crate::cli::status::Look;
@@ -67,6 +68,12 @@ impl Scene {
 
     pub fn prospects(&self, given_up: &[BerthName]) -> Prospects<'_> {
         Prospects::new(&self.record, &self.volumes, &Vec::from_iter(self.reports.iter().map(Arc::as_ref)), given_up)
+    }
+
+    /// What a new epoch would start on, if that is known.
+    pub fn etcd(&self) -> Option<EtcdVersion> {
+        let running = self.reports.iter().filter_map(|report| Some(report.member.as_ref()?.etcd));
+        self.record.etcd.as_ref().map(Versions::needed).or(running.min())
     }
 
     /// A report from a member with quorum, which alone lists its peers.

@@ -2,6 +2,7 @@
 
 mod copy;
 mod reading;
+mod switch;
 mod tidying;
 mod writing;
 
@@ -48,7 +49,7 @@ fn sealed(mut database: Vec<u8>) -> Vec<u8> {
 }
 
 /// The sample, followed by this much noise in pages that it does not use.
-fn sample(padding: usize) -> Vec<u8> {
+pub fn sample(padding: usize) -> Vec<u8> {
     let folder = concat!(env!("CARGO_MANIFEST_DIR"), "/../backup/tests/samples/000001-0a1b/snapshots");
     let mut files = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
     let (blob, mut plain) = (files.find(|path| path.extension().unwrap() == "zst").unwrap(), Vec::new());
@@ -73,7 +74,7 @@ pub async fn fail_an_upload(bucket: &Bucket, as_import: bool) {
     });
     fs::write(&file, &*DAMAGED).unwrap();
     let error = if as_import {
-        store.put_import(&"0123456789abcdef".into(), file.path(), drop).await.unwrap_err()
+        store.put_import(&"0123456789abcdef".into(), file.reopen().unwrap(), drop).await.unwrap_err()
     } else {
         store.save_file(file.path(), SnapshotName::new(epoch(), 1, 1, at(0)), origin()).await.unwrap_err()
     };

@@ -1,5 +1,6 @@
 //! A backup that is not whole never counts, and leaves nothing behind.
 
+use std::fs::File;
 use std::time::Duration;
 
 use super::*;
@@ -84,7 +85,7 @@ async fn every_object_has_the_key_and_an_import_takes_it_from_the_backups() {
     let unkeyed = std::mem::replace(&mut rig.store, Store::new(bucket(NAME).await.encrypting(Some(KEY))));
     rig.save(&rig.file(&sample(LARGE)), 0).await;
     rig.log(1..=2).await;
-    unkeyed.put_import(&"a".into(), &rig.file(&sample(0)), drop).await.unwrap();
+    unkeyed.put_import(&"a".into(), File::open(rig.file(&sample(0))).unwrap(), drop).await.unwrap();
 
     let keys =
         Vec::from_iter(rig.fake.keys().into_iter().filter(|key| key.contains("backups/") || key.contains("imports/")));
@@ -99,12 +100,16 @@ async fn every_object_has_the_key_and_an_import_takes_it_from_the_backups() {
 async fn an_import_is_checked_both_ways_and_swept_when_abandoned() {
     let (rig, plain, id) = (Rig::new().await, sample(0), "0123456789abcdef".into());
     let imports = || Vec::from_iter(rig.fake.keys().into_iter().filter(|key| key.starts_with("lab/imports/")));
-    let refusal = rig.store.put_import(&id, &rig.file(b"a text file, and no snapshot"), drop).await.unwrap_err();
+    let refusal = rig
+        .store
+        .put_import(&id, File::open(rig.file(b"a text file, and no snapshot")).unwrap(), drop)
+        .await
+        .unwrap_err();
     assert!(refusal.fault().is_none() && refusal.to_string().contains("not an etcd snapshot"), "{refusal}");
     fail_an_upload(&bucket(NAME).await, true).await;
     assert_eq!((imports().len(), rig.open_uploads(NAME)), (0, 0));
 
-    rig.store.put_import(&id, &rig.file(&plain), drop).await.unwrap();
+    rig.store.put_import(&id, File::open(rig.file(&plain)).unwrap(), drop).await.unwrap();
     rig.store.fetch_import(&id, &rig.out(), 0, drop).await.unwrap();
     assert!(fs::read(rig.out()).unwrap() == plain);
     fs::remove_file(rig.out()).unwrap();
