@@ -109,7 +109,7 @@ pub fn cost(run: &Run) -> Result<Figures> {
         .with("worst_cost_percent", costs.iter().copied().fold(f64::NEG_INFINITY, f64::max)))
 }
 
-fn wait_for_backup(lab: &Lab, revision: i64) {
+pub fn wait_for_backup(lab: &Lab, revision: i64) {
     let is_saved = || lab.catalog().newest().is_ok_and(|chain| chain.point.revision >= revision);
     lab.wait_until(&format!("revision {revision} to be backed up"), is_saved);
 }
@@ -122,7 +122,7 @@ fn value() -> Vec<u8> {
 }
 
 /// Adds keys until the database has `size` bytes. Returns its size and revision.
-async fn fill(client: &mut Client, size: u64) -> Result<(u64, i64), etcd_client::Error> {
+pub async fn fill(client: &mut Client, size: u64) -> Result<(u64, i64), etcd_client::Error> {
     let mut keys = (0_u64..).map(|number| format!("/bench/fill/{number:09}"));
     loop {
         let status = client.status().await?;

@@ -15,7 +15,6 @@ use tempfile::TempDir;
 use super::figures::{mebibytes, median_seconds};
 use super::lone_etcd::LoneEtcd;
 use super::{Figures, Run, must};
-use crate::kernel::image::EtcdShelf;
 
 const REVISIONS: u64 = 200_000;
 const KEYS: u64 = 20_000;
@@ -67,7 +66,7 @@ impl Backup {
     /// The values are random, so nothing is gained by compression.
     fn new(run: &Run, times: u64) -> Result<Self> {
         let cloud = &run.options.spec.cloud;
-        let programs = cloud.etcd_dir.join(EtcdShelf(cloud.etcd_dir.clone()).newest(&cloud.etcd)?);
+        let programs = cloud.etcd_server()?.with_file_name("");
         // Not /tmp, which may be a small tmpfs.
         let directory = tempfile::tempdir_in(if cloud.volumes_in_memory { "/dev/shm" } else { "/var/tmp" })?;
         let mut backup = Self { directory, programs, segments: Vec::new(), revisions: run.scaled(REVISIONS) * times };

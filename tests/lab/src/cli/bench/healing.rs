@@ -2,8 +2,8 @@
 
 use std::time::{Duration, Instant};
 
-use super::{Figures, Run};
-use crate::harness::{FaultKind, Lab, Order, Pacing};
+use super::{Figures, IMPATIENT, Run};
+use crate::harness::{FaultKind, Lab, Order};
 
 /// What the agent logs first.
 const AGENT_STARTED: &str = "berth agent started";
@@ -31,7 +31,7 @@ fn measure(lab: &Lab, event: Event, run: usize) -> Duration {
     // The victims take turns, so leaders and followers are both among them.
     let victim = &status.berths[run % status.berths.len()];
     let (berth, old) = (victim.name.as_str(), victim.instance());
-    let writer = lab.writer_with(Pacing { deadline: Duration::from_millis(100), interval: Duration::from_millis(10) });
+    let writer = lab.writer_with(IMPATIENT);
     writer.wait_for_more(10);
 
     let began = Instant::now();

@@ -5,6 +5,7 @@ mod figures;
 mod folding;
 mod healing;
 mod lone_etcd;
+mod upgrades;
 
 use std::time::Duration;
 
@@ -14,8 +15,11 @@ use serde::Serialize;
 
 use self::figures::Figures;
 use self::healing::Event;
-use crate::harness::Setup;
+use crate::harness::{Pacing, Setup};
 use crate::spec::LabSpec;
+
+/// A writer that shows short gaps.
+const IMPATIENT: Pacing = Pacing { deadline: Duration::from_millis(100), interval: Duration::from_millis(10) };
 
 #[derive(Args)]
 pub struct Options {
@@ -25,7 +29,7 @@ pub struct Options {
     /// Runs of each benchmark but backup-memory [default: 9 of failover and handover, 6 of backup-cost, 3 of the others]
     #[arg(long, value_parser = clap::value_parser!(u16).range(1..=1000))]
     runs: Option<u16>,
-    /// Multiply the history that is folded, the database that is backed up, and the time under load
+    /// Multiply the history that is folded, the database that is backed up or upgraded, and the time under load
     #[arg(long, default_value_t = 1.0, value_parser = scale, value_name = "FACTOR")]
     scale: f64,
     /// Print one JSON object for each benchmark
@@ -48,6 +52,10 @@ enum Benchmark {
     Fence,
     /// From the loss of a volume to a linearizable read through its berth's new member
     LostVolume,
+    /// The longest gap between acknowledged writes while a 100 MB database goes from etcd 3.4 to 3.5
+    Upgrade,
+    /// How long writes stop when that upgrade is rolled back after its last member
+    Rollback,
     /// Folding 200,000 revisions of 1 kB over 20,000 keys, beside their replay through a local etcd
     Fold,
     /// Folding ten times that history
@@ -83,6 +91,8 @@ pub fn run(options: &Options) {
             Benchmark::Roll => healing::run(run, Event::Roll),
             Benchmark::Fence => healing::run(run, Event::Fence),
             Benchmark::LostVolume => healing::run(run, Event::LostVolume),
+            Benchmark::Upgrade => upgrades::upgrade(run),
+            Benchmark::Rollback => upgrades::rollback(run),
             Benchmark::Fold => must(folding::beside_replay(run)),
             Benchmark::FoldTenfold => must(folding::tenfold(run)),
             Benchmark::BackupMemory => must(backups::memory(run)),

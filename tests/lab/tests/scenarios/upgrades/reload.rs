@@ -1,0 +1,80 @@
+//! Upgrading by the config and a reload.
+
+use super::*;
+
+#[test]
+fn an_upgrade_goes_back_by_a_roll_from_every_stage_before_its_last_member() {
+    let lab = setup().up();
+    let (clients, before) = (Clients::start(&lab), wait_settled(&lab, OLD));
+    let mut record = lab.record();
+    (record["of_a_later_release"], record["etcd"]["of_a_later_release"]) = ("kept".into(), "kept too".into());
+    lab.put_object("lab/record.json", record.to_string().as_bytes());
+
+    let (everyone, written) = (lab.bystanders(&BERTHS), state(&lab, 0).revision);
+    assert_says(&upgrade(&lab, &["check", NEW]).ok(), &["The rehearsal passed"]);
+    assert!(lab.catalog().proven().unwrap().revision >= written);
+    assert_says(&upgrade(&lab, &["rollback"]).ok(), &["No upgrade is left to undo"]);
+    lab.assert_untouched(&everyone);
+
+    let others = lab.bystanders_besides(&["etcd-1"]);
+    want(&lab, &["etcd-1"], NEW);
+    wait_upgraded(&lab, 1);
+    upgrade(&lab, &["rollback"]).ok();
+    wait_settled(&lab, OLD);
+    lab.assert_untouched(&others);
+    lab.wait_status("the config to be overruled", |status| shows(status, "etcd-1", "upgrade_declined"));
+
+    want(&lab, &BERTHS, NEW);
+    upgrade(&lab, &["allow", &release(NEW)]).ok();
+    wait_soaking(&lab);
+    // No request of the agents' may be one that 3.4 cannot apply. Once there is a user, they ask about auth too.
+    let everyone = lab.bystanders(&BERTHS);
+    lab.etcdctl(&["role", "add", "unused"]).ok();
+    lab.berth(&["backup", "now"]).ok();
+    lab.berth(&["backup", "verify"]).ok();
+    lab.assert_untouched(&everyone);
+    assert_says(&upgrade(&lab, &["rollback"]).ok(), &["Writes go on meanwhile"]);
+    wait_settled(&lab, OLD);
+
+    assert_back_whole(&lab, &before);
+    assert_eq!([&lab.record()["of_a_later_release"], &versions(&lab)["of_a_later_release"]], ["kept", "kept too"]);
+    clients.finish(&lab, 0);
+}
+
+#[test]
+fn a_finished_upgrade_goes_back_by_a_switch_that_a_watch_outlives_and_can_be_made_again() {
+    let lab = setup().up();
+    let (clients, before) = (Clients::start(&lab), lab.wait_healthy());
+    let seen = tempfile::NamedTempFile::new_in("/var/tmp").unwrap();
+    let watch = format!("exec etcdctl watch /watched --rev 1 >{}", seen.path().display());
+    let _watcher = lab.spawn(&["bash", "-ec", &watch]);
+    let mut events = String::new();
+    let mut assert_watched = |value: &str| {
+        lab.etcdctl(&["put", "/watched", value]).ok();
+        events += &format!("PUT\n/watched\n{value}\n");
+        let read = || std::fs::read_to_string(seen.path()).unwrap();
+        lab.wait_until(&format!("the watch to see {value}"), || read().ends_with(&format!("{value}\n")));
+        assert_eq!(read(), events);
+    };
+
+    want(&lab, &BERTHS, NEW);
+    wait_soaking(&lab);
+    let proven = lab.catalog().proven().unwrap().revision;
+    upgrade(&lab, &["finish"]).ok();
+    wait_settled(&lab, NEW);
+    assert!(lab.catalog().proven().unwrap().revision > proven, "the last member had no proof of its own");
+    assert_back_whole(&lab, &before);
+    assert_watched("upgraded");
+
+    let then = state(&lab, 0);
+    assert_says(&upgrade(&lab, &["rollback"]).ok(), &["WRITES STOP for about"]);
+    assert_eq!(wait_settled(&lab, OLD).json["epoch"], 2);
+    assert!(state(&lab, then.revision).keys == then.keys);
+    assert_watched("switched");
+
+    upgrade(&lab, &["allow", &release(NEW)]).ok();
+    upgrade(&lab, &["finish"]).ok();
+    wait_settled(&lab, NEW);
+    assert_watched("again");
+    clients.finish(&lab, 1);
+}
