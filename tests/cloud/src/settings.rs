@@ -53,6 +53,9 @@ pub struct Delays {
     pub volume_create: Duration,
     pub volume_attach: Duration,
     pub volume_detach: Duration,
+    /// From ModifyVolume until the device has its new size, and from then until the next modification may begin.
+    pub volume_resize: Duration,
+    pub volume_optimize: Duration,
     pub interface_attach: Duration,
     pub interface_detach: Duration,
     /// How long metadata trails an attached interface, and how long interfaces outlast a terminated instance.
@@ -79,6 +82,8 @@ impl Delays {
             volume_create: Duration::ZERO,
             volume_attach: Duration::ZERO,
             volume_detach: Duration::ZERO,
+            volume_resize: Duration::ZERO,
+            volume_optimize: Duration::ZERO,
             interface_attach: Duration::ZERO,
             interface_detach: Duration::ZERO,
             interface_lag: Duration::ZERO,
@@ -101,6 +106,8 @@ impl Delays {
             volume_create: seconds(2),
             volume_attach: seconds(5),
             volume_detach: seconds(10),
+            volume_resize: seconds(5),
+            volume_optimize: seconds(600),
             interface_attach: seconds(3),
             interface_detach: seconds(10),
             interface_lag: seconds(2),

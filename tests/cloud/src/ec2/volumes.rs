@@ -1,16 +1,15 @@
-//! EBS volumes: their creation, modification and loss.
+//! EBS volumes: their creation and loss.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Resource, VolumeAttachment};
+use super::{Modification, Resource, VolumeAttachment};
 use crate::cloud::Timer;
 use crate::names::spelled;
 use crate::{ApiError, ApiResult, Cloud, Effect, InstanceId, Tags, Time, VolumeId, Zone};
 
 /// AWS does not say how long it remembers a client token. This is the EBS CSI driver's experience.
 const TOKEN_MEMORY: Duration = Duration::from_secs(12 * 3600);
-const DAY: Duration = Duration::from_secs(24 * 3600);
 
 spelled! {
     VolumeState {
@@ -39,15 +38,6 @@ pub struct VolumeSpec {
     pub tags: Tags,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct VolumeUpdate {
-    pub size_gib: Option<u32>,
-    pub volume_type: Option<String>,
-    pub iops: Option<u32>,
-    pub throughput: Option<u32>,
-    pub multi_attach: Option<bool>,
-}
-
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Volume {
     pub id: VolumeId,
@@ -70,7 +60,8 @@ pub struct Volume {
     /// It fails its status checks.
     pub impaired: bool,
     pub created: Time,
-    pub(super) modifications: Vec<Time>,
+    /// The latest, and those of the 24 hours before it. Oldest first.
+    pub modifications: Vec<Modification>,
     /// When `creating` or `deleting` ends.
     pub(super) due: Time,
 }
@@ -88,7 +79,7 @@ impl Volume {
     }
 
     /// The ranges are those of EC2 API Reference, "CreateVolume".
-    fn check(&self) -> ApiResult<()> {
+    pub(super) fn check(&self) -> ApiResult<()> {
         let kind = self.volume_type.as_str();
         let (sizes, iops) = match kind {
             "gp2" => (1..=16_384, None),
@@ -98,6 +89,12 @@ impl Volume {
             "st1" | "sc1" => (125..=16_384, None),
             "standard" => (1..=1024, None),
             _ => return Err(ApiError::new("UnknownVolumeType", format!("Unsupported volume type '{kind}'."))),
+        };
+        // EBS User Guide, "Amazon EBS volume types": IOPS are bounded by the size, and gp3's throughput by its IOPS.
+        let iops_by_size = match kind {
+            "io1" => self.size_gib.saturating_mul(50),
+            "io2" => self.size_gib.saturating_mul(1000),
+            _ => self.size_gib.saturating_mul(500).max(3000),
         };
         let provisioned = kind.starts_with("io");
         let misfit = |what: &str| {
@@ -112,13 +109,15 @@ impl Volume {
             (None, ..) if provisioned => misfit("iops must be specified"),
             (Some(_), None, _) => misfit("iops is not supported"),
             (Some(iops), Some(range), _) if !range.contains(&iops) => out_of_range("number of IOPS", iops),
+            (Some(iops), ..) if iops > iops_by_size => out_of_range("ratio of IOPS to GiB", iops / self.size_gib),
             (.., Some(_)) if kind != "gp3" => misfit("throughput is not supported"),
             (.., Some(throughput)) if !(125..=2000).contains(&throughput) => out_of_range("throughput", throughput),
+            (Some(iops), _, Some(throughput)) if throughput * 4 > iops => out_of_range("throughput", throughput),
             _ => Ok(()),
         }
     }
 
-    fn fill_in_defaults(&mut self) {
+    pub(super) fn fill_in_defaults(&mut self) {
         if self.volume_type == "gp3" {
             self.iops.get_or_insert(3000);
             self.throughput.get_or_insert(125);
@@ -224,41 +223,6 @@ impl Cloud {
         volume
     }
 
-    /// EC2 API Reference, "ModifyVolume": never smaller, and at most four times in 24 hours.
-    pub fn modify_volume(&mut self, id: &VolumeId, update: VolumeUpdate) -> ApiResult<Arc<Volume>> {
-        let old = self.find_volume(id)?;
-        if !matches!(old.state, VolumeState::Available | VolumeState::InUse) {
-            return Err(incorrect_state(&old));
-        }
-        let mut new = Volume::clone(&old);
-        if let Some(kind) = update.volume_type.filter(|kind| *kind != old.volume_type) {
-            (new.volume_type, new.iops, new.throughput) = (kind, None, None);
-        }
-        new.size_gib = update.size_gib.unwrap_or(old.size_gib);
-        new.iops = update.iops.or(new.iops);
-        new.throughput = update.throughput.or(new.throughput);
-        new.multi_attach = update.multi_attach.unwrap_or(old.multi_attach);
-        new.fill_in_defaults();
-        new.check()?;
-        if new.size_gib < old.size_gib {
-            return Err(ApiError::invalid_value("New size cannot be smaller than existing size"));
-        }
-        // EBS User Guide, "Enable Multi-Attach": only while the volume is not attached.
-        if new.multi_attach != old.multi_attach && old.state == VolumeState::InUse {
-            return Err(incorrect_state(&old));
-        }
-        new.modifications.retain(|time| self.now.since(*time) < DAY);
-        if new.modifications.len() >= 4 {
-            let message = format!("Volume {id} has been modified four times in the last 24 hours.");
-            return Err(ApiError::new("VolumeModificationRateExceeded", message));
-        }
-        new.modifications.push(self.now);
-        if new.size_gib > old.size_gib && !old.root {
-            self.emit(Effect::VolumeResized { volume: id.clone(), size_gib: new.size_gib });
-        }
-        Ok(self.ec2.volumes.insert(self.now, id.clone(), new))
-    }
-
     /// EC2 API Reference, "DeleteVolume".
     pub fn delete_volume(&mut self, id: &VolumeId) -> ApiResult<()> {
         let volume = self.find_volume(id)?;
@@ -308,6 +272,7 @@ impl Cloud {
     }
 
     pub(crate) fn progress_volume(&mut self, id: &VolumeId) {
+        self.progress_modification(id);
         let Ok(volume) = self.find_volume(id) else { return };
         if self.zone_is_down(&volume.zone) || volume.due > self.now {
             return;

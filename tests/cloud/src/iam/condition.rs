@@ -7,7 +7,7 @@ use super::Access;
 use super::policy::{is_like, texts};
 
 /// The keys that the model puts into a request, in lower case. A name that ends with a slash takes a tag's key.
-const SINGLE_VALUED: [&str; 7] = [
+const SINGLE_VALUED: [&str; 8] = [
     "aws:requesttag/",
     "aws:resourcetag/",
     "autoscaling:resourcetag/",
@@ -15,6 +15,7 @@ const SINGLE_VALUED: [&str; 7] = [
     "ec2:resourcetag/",
     // No request has it, since the model has no KMS.
     "kms:viaservice",
+    "s3:if-none-match",
     "s3:prefix",
 ];
 const MULTIVALUED: [&str; 4] = [

@@ -160,11 +160,40 @@ fn a_volume_never_shrinks_and_changes_four_times_a_day() {
     assert_eq!(code(cloud.modify_volume(&volume, resize(7))), "InvalidParameterValue");
     for size_gib in 9..13 {
         cloud.modify_volume(&volume, resize(size_gib)).unwrap();
+        cloud.run_for(NO_TIME);
         assert_eq!(cloud.take_effects(), [Effect::VolumeResized { volume: volume.clone(), size_gib }]);
     }
     assert_eq!(code(cloud.modify_volume(&volume, resize(13))), "VolumeModificationRateExceeded");
     cloud.run_for(seconds(86_400));
     cloud.modify_volume(&volume, resize(13)).unwrap();
+}
+
+#[test]
+fn a_modification_takes_effect_later_and_holds_the_next_until_it_is_completed() {
+    let mut cloud = typical();
+    let (_, volume) = cloud.holder();
+    let resize = |size| VolumeUpdate { size_gib: Some(size), ..VolumeUpdate::default() };
+    let seen = |cloud: &Cloud| {
+        let (_, latest) = cloud.describe_modifications(std::slice::from_ref(&volume), &[]).unwrap().remove(0);
+        (latest.state, cloud.volume(&volume).unwrap().size_gib)
+    };
+    let ids = std::slice::from_ref(&volume);
+    assert_eq!(code(cloud.describe_modifications(ids, &[])), "InvalidVolumeModification.NotFound");
+
+    cloud.modify_volume(&volume, resize(9)).unwrap();
+    assert_eq!((seen(&cloud), cloud.take_effects()), ((ModificationState::Modifying, 8), vec![]));
+    assert_eq!(code(cloud.modify_volume(&volume, resize(10))), "IncorrectModificationState");
+    cloud.run_for(seconds(10));
+    assert_eq!(seen(&cloud), (ModificationState::Optimizing, 9));
+    assert_eq!(cloud.take_effects(), [Effect::VolumeResized { volume: volume.clone(), size_gib: 9 }]);
+    assert_eq!(code(cloud.modify_volume(&volume, resize(10))), "IncorrectModificationState");
+    cloud.run_for(seconds(3600));
+    assert_eq!((seen(&cloud), cloud.take_effects()), ((ModificationState::Completed, 9), vec![]));
+
+    let gp3 = |iops, throughput| VolumeUpdate { volume_type: Some("gp3".into()), iops, throughput, ..resize(9) };
+    assert_eq!(code(cloud.modify_volume(&volume, gp3(Some(5000), None))), "InvalidParameterValue");
+    assert_eq!(code(cloud.modify_volume(&volume, gp3(None, Some(1000)))), "InvalidParameterValue");
+    cloud.modify_volume(&volume, gp3(Some(4000), Some(1000))).unwrap();
 }
 
 #[test]

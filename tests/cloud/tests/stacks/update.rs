@@ -21,6 +21,22 @@ fn a_roll_replaces_every_instance_one_at_a_time_through_its_hook() {
 }
 
 #[test]
+fn a_pool_modifies_its_volumes_in_place_and_cannot_shrink_them() {
+    let mut world = World::pool();
+    let before = world.instance_ids();
+    let shapes = |world: &World| {
+        Vec::from_iter(world.cloud.volumes().filter(|it| !it.root).map(|it| (it.size_gib, it.iops, it.throughput)))
+    };
+    world.change(&[("VolumeSize", "30"), ("VolumeIops", "4000"), ("VolumeThroughput", "250")], UpdateComplete);
+    assert_eq!((shapes(&world), world.instance_ids()), (vec![(30, Some(4000), Some(250)); 3], before));
+
+    world.cloud.run_for(Duration::from_secs(3600));
+    world.change(&[("VolumeSize", "25")], UpdateRollbackComplete);
+    assert!(world.stack().failure().unwrap().contains("cannot be smaller"));
+    assert_eq!(shapes(&world), [(30, Some(4000), Some(250)); 3]);
+}
+
+#[test]
 fn a_roll_waits_for_the_replacement_and_for_nobody_else() {
     let mut world = World::cluster();
     let old = world.berths();

@@ -9,7 +9,7 @@ use super::super::signals::{SignalStatus, handle_bodies};
 use super::properties::{IsoDuration, Parsed, at_most, properties, read};
 use super::roll::Roll;
 use super::{DELETION_PATIENCE, Failure};
-use crate::{Cloud, Lifecycle, Time, VolumeState};
+use crate::{Cloud, Lifecycle, ModificationState, Time, Volume, VolumeState};
 
 /// [CloudFormation: CreationPolicy attribute]
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(5 * 60);
@@ -30,11 +30,21 @@ pub enum Progress {
 #[derive(Debug)]
 pub enum Wait {
     VolumeCreated,
-    GroupInService { deadline: Time, signals: Option<Countdown> },
+    /// Until the volume has its new size. AWS does not say whether CloudFormation waits for the optimization too.
+    VolumeModified,
+    GroupInService {
+        deadline: Time,
+        signals: Option<Countdown>,
+    },
     Signals(Countdown),
-    Handle { url: String, countdown: Countdown },
+    Handle {
+        url: String,
+        countdown: Countdown,
+    },
     Roll(Roll),
-    Deletion { deadline: Time },
+    Deletion {
+        deadline: Time,
+    },
 }
 
 #[derive(Debug)]
@@ -135,6 +145,11 @@ impl Wait {
                 Some(VolumeState::Creating) => Ok(Progress::Waiting),
                 Some(VolumeState::Available | VolumeState::InUse) => Ok(Progress::Done),
                 _ => Err("The volume did not become available".into()),
+            },
+            Wait::VolumeModified => match cloud.volume(&physical_id.into()).map(Volume::modification_state) {
+                Some(Some(ModificationState::Modifying)) => Ok(Progress::Waiting),
+                Some(_) => Ok(Progress::Done),
+                None => Err("The volume was deleted during its modification".into()),
             },
             Wait::GroupInService { deadline, signals } => {
                 let signalled = signals.as_ref().map_or(Ok(Progress::Done), |countdown| countdown.poll(cloud.now()))?;

@@ -34,6 +34,7 @@ fn handler(action: &str) -> Option<Handler> {
         "AttachVolume" => volumes::attach,
         "DetachVolume" => volumes::detach,
         "DescribeVolumes" => volumes::describe,
+        "DescribeVolumesModifications" => volumes::describe_modifications,
         "DescribeVolumeStatus" => volumes::describe_status,
 
         "RunInstances" => instances::run,

@@ -1,6 +1,8 @@
 //! EBS volumes.
 
-use berth_cloud::{ApiResult, Cloud, InstanceId, Volume, VolumeAttachment, VolumeId, VolumeSpec, VolumeUpdate};
+use berth_cloud::{
+    ApiResult, Cloud, InstanceId, Modification, Time, Volume, VolumeAttachment, VolumeId, VolumeSpec, VolumeUpdate,
+};
 
 use super::{Params, Xml, described, done, specified_tags, write_tags};
 
@@ -33,7 +35,6 @@ pub(super) fn create(cloud: &mut Cloud, params: &Params, xml: &mut Xml) -> ApiRe
 pub(super) fn modify(cloud: &mut Cloud, params: &Params, xml: &mut Xml) -> ApiResult<()> {
     params.only(&[&["VolumeId"][..], &PERFORMANCE].concat())?;
     let id = VolumeId::from(params.required("VolumeId")?);
-    let original_size = cloud.volume(&id).map(|volume| volume.size_gib);
     let update = VolumeUpdate {
         size_gib: params.parsed("Size")?,
         volume_type: params.owned("VolumeType"),
@@ -41,14 +42,14 @@ pub(super) fn modify(cloud: &mut Cloud, params: &Params, xml: &mut Xml) -> ApiRe
         throughput: params.parsed("Throughput")?,
         multi_attach: params.parsed("MultiAttachEnabled")?,
     };
-    let volume = cloud.modify_volume(&id, update)?;
-    xml.element("volumeModification", |xml| {
-        xml.text("volumeId", id).text("modificationState", "modifying").text("progress", 0);
-        xml.optional("originalSize", original_size).text("targetSize", volume.size_gib);
-        xml.text("targetVolumeType", &volume.volume_type).text("targetMultiAttachEnabled", volume.multi_attach);
-        xml.optional("targetIops", volume.iops).optional("targetThroughput", volume.throughput);
-        xml.text("startTime", cloud.now());
-    });
+    let modification = cloud.modify_volume(&id, update)?;
+    xml.element("volumeModification", |xml| write_modification(xml, &id, &modification, cloud.now()));
+    Ok(())
+}
+
+pub(super) fn describe_modifications(cloud: &mut Cloud, params: &Params, xml: &mut Xml) -> ApiResult<()> {
+    let found = described(params, "VolumeId", xml, |ids, filters| cloud.describe_modifications(ids, filters))?;
+    xml.list("volumeModificationSet", "item", found, |xml, (id, it)| write_modification(xml, &id, &it, cloud.now()));
     Ok(())
 }
 
@@ -131,6 +132,17 @@ fn write_volume(xml: &mut Xml, volume: &Volume) {
         xml.text("deleteOnTermination", volume.root);
     });
     write_tags(xml, &volume.tags);
+}
+
+fn write_modification(xml: &mut Xml, volume: &VolumeId, modification: &Modification, now: Time) {
+    xml.text("volumeId", volume).text("modificationState", modification.state);
+    xml.text("progress", modification.progress(now));
+    xml.text("startTime", modification.started).optional("endTime", modification.ended());
+    for (side, shape) in [("original", &modification.original), ("target", &modification.target)] {
+        xml.text(&format!("{side}Size"), shape.size_gib).text(&format!("{side}VolumeType"), &shape.volume_type);
+        xml.optional(&format!("{side}Iops"), shape.iops).optional(&format!("{side}Throughput"), shape.throughput);
+        xml.text(&format!("{side}MultiAttachEnabled"), shape.multi_attach);
+    }
 }
 
 fn write_attachment(xml: &mut Xml, volume: &VolumeId, attachment: &VolumeAttachment) {

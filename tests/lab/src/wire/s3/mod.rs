@@ -110,7 +110,12 @@ pub(super) fn serve(cloud: &mut Cloud, caller: &Caller, request: &Request) -> Re
             None => handler(cloud, &call),
         }
     });
-    Reply::new(outcome, error_response)
+    let mut reply = Reply::new(outcome, error_response);
+    // S3 API Reference, "HeadBucket": even a refusal names the bucket's region.
+    if let (Some(response), Ok(bucket), "HeadBucket") = (&mut reply.response, cloud.bucket(&call.bucket), action) {
+        set_header(response, "x-amz-bucket-region", bucket.region.as_deref().unwrap_or(cloud.region()));
+    }
+    reply
 }
 
 /// No bucket is public, so all that goes through without credentials is a PUT to a presigned URL.

@@ -54,8 +54,11 @@ fn to_objects(cloud: &Cloud, call: &Call, action: &str) -> Vec<Access> {
             return [to_read].into_iter().chain(is_missing.then(|| on("ListBucket", ""))).collect();
         }
         "DeleteObject" => vec![on(&format!("DeleteObject{version}"), &call.key)],
-        "CreateMultipartUpload" | "UploadPart" | "CompleteMultipartUpload" => vec![on("PutObject", &call.key)],
-        "CopyObject" | "UploadPartCopy" => vec![on("PutObject", &call.key)],
+        // S3 User Guide, "Enforce conditional writes on Amazon S3 buckets".
+        "PutObject" | "CompleteMultipartUpload" | "CopyObject" => {
+            vec![on("PutObject", &call.key).with("s3:if-none-match", call.header("if-none-match"))]
+        }
+        "CreateMultipartUpload" | "UploadPart" | "UploadPartCopy" => vec![on("PutObject", &call.key)],
         // S3 would refuse key by key. A body that does not parse deletes nothing.
         "DeleteObjects" => (call.document().iter().flat_map(|root| &root.children))
             .filter_map(|object| {
