@@ -12,7 +12,6 @@ use crate::control::Control;
 use crate::daemon::{READY, Setup};
 use crate::kernel::boot::SYSTEMD;
 use crate::kernel::cgroup::LabGroups;
-use crate::kernel::image::EtcdShelf;
 use crate::kernel::{SYSTEM_PATH, settles};
 use crate::place::LabDir;
 
@@ -40,8 +39,12 @@ pub fn check_machine() -> Result<()> {
 /// Starts an empty lab in the background, and returns its keeper. A tethered lab ends when that value is dropped.
 pub fn start(lab_binary: &Path, dir: &LabDir, mut setup: Setup) -> Result<Child> {
     check_machine()?;
-    EtcdShelf(setup.cloud.etcd_dir.clone()).newest(&setup.cloud.etcd)?;
-    setup.cloud.etcd_dir = setup.cloud.etcd_dir.canonicalize()?;
+    let server = setup.cloud.etcd_server()?;
+    if setup.cloud.own_etcd().is_some() {
+        ensure!(server.is_file(), "there is no {}; --etcd takes a version, a binary or its folder", server.display());
+        setup.cloud.etcd = std::path::absolute(server)?.display().to_string();
+    }
+    setup.cloud.etcd_dir = std::path::absolute(&setup.cloud.etcd_dir)?;
     if let Some(agent) = &setup.agent {
         ensure!(agent.is_file(), "there is no {}. Build it with `cargo build --workspace`", agent.display());
     }

@@ -16,8 +16,8 @@ pub const DEFAULT_DOMAIN: &str = "etcd.lab.test";
 
 #[derive(Clone, Debug, Args, Serialize, Deserialize)]
 pub struct CloudSpec {
-    /// The etcd on the instances' PATH: 3.4, 3.5, or a full version
-    #[arg(long, default_value = "3.5", value_name = "VERSION")]
+    /// The etcd on the instances' PATH: 3.4, 3.5, a full version, or the path of any etcd or of its folder
+    #[arg(long, default_value = "3.5", value_name = "VERSION|PATH")]
     pub etcd: String,
     /// How long AWS takes over things
     #[arg(long, value_enum, default_value_t = Pace::Instant, value_name = "PACE")]
@@ -33,6 +33,21 @@ pub struct CloudSpec {
     /// A folder with etcd and etcdctl in a subfolder for each version
     #[arg(long, env = "BERTH_ETCD_DIR", default_value = EtcdShelf::DEFAULT, value_name = "DIR")]
     pub etcd_dir: PathBuf,
+}
+
+impl CloudSpec {
+    /// The server that `--etcd` names, unless that is a version.
+    pub fn own_etcd(&self) -> Option<PathBuf> {
+        let is_version = self.etcd.split('.').all(|part| part.parse::<u32>().is_ok());
+        let path = PathBuf::from(&self.etcd);
+        (!is_version).then(|| if path.is_dir() { path.join("etcd") } else { path })
+    }
+
+    /// The server that the instances start with. Its tools lie beside it.
+    pub fn etcd_server(&self) -> Result<PathBuf> {
+        let shelved = || Ok(self.etcd_dir.join(EtcdShelf(self.etcd_dir.clone()).newest(&self.etcd)?).join("etcd"));
+        self.own_etcd().map_or_else(shelved, Ok)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, Serialize, Deserialize)]

@@ -62,7 +62,10 @@ pub fn serve(dir: &LabDir, setup: &Setup) -> Result<()> {
     }
 
     let shelf = EtcdShelf(setup.cloud.etcd_dir.clone());
-    let etcd = shelf.newest(&setup.cloud.etcd)?;
+    let (shelf, etcd) = match setup.cloud.own_etcd() {
+        Some(server) => shelf.with(&server, dir.files().join("etcd"))?,
+        None => shelf.newest(&setup.cloud.etcd).map(|etcd| (shelf, etcd))?,
+    };
     furnish_client_host(dir, &shelf.0.join(&etcd), setup.agent.as_deref())?;
     // From here on, relative paths are in a filesystem that only this lab sees and that ends with it.
     std::fs::create_dir_all(dir.scratch())?;

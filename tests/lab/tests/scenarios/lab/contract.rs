@@ -3,6 +3,7 @@
 use std::process::Command;
 
 use berth_lab::harness::{Output, lab_binary};
+use berth_lab::kernel::image::EtcdShelf;
 
 /// A lab that no harness ends, in a directory whose name is awkward and too long for a socket's address.
 struct Script(tempfile::TempDir);
@@ -29,10 +30,16 @@ impl Drop for Script {
 #[test]
 fn up_gives_a_cluster_that_the_client_hosts_tools_reach() {
     let script = Script::new();
-    script.lab(&["up", "--etcd", "3.4", "--set", "etcd.quota=16MiB", "--volumes-in-memory"]).ok();
+    // By the path of its folder, which the other scenarios give by version.
+    let shelf = EtcdShelf(std::env::var("BERTH_ETCD_DIR").unwrap_or(EtcdShelf::DEFAULT.into()).into());
+    let etcd = shelf.0.join(shelf.newest("3.4").unwrap()).display().to_string();
+    assert!(script.lab(&["up", "--etcd", &format!("{etcd}/none")]).failed().contains("a binary or its folder"));
+    script.lab(&["up", "--etcd", &etcd, "--set", "etcd.quota=16MiB", "--volumes-in-memory"]).ok();
     script.lab(&["exec", "--", "berth", "status"]).ok();
     let members = script.lab(&["exec", "--", "etcdctl", "endpoint", "status"]).ok();
     assert_eq!(members.lines().filter(|member| member.contains(", 3.4.")).count(), 3, "{members}");
+    let offered = script.lab(&["exec", "--", "sh", "-c", "ls $BERTH_ETCD_SOURCE/*/etcd"]).ok();
+    assert!(offered.contains("/3.4.") && offered.contains("/3.5."), "{offered}");
     let metrics = script.lab(&["exec", "--on", "etcd-2", "--", "curl", "-fsS", "http://localhost:2381/metrics"]).ok();
     assert!(metrics.contains("etcd_server_quota_backend_bytes 1.6777216e+07"));
     assert!(script.lab(&["logs", "etcd-2"]).ok().contains("berth agent started"));
