@@ -13,6 +13,7 @@ impl Aws {
         let (ec2, autoscaling, me) = (&self.ec2.client, &self.autoscaling, self.me.instance.as_str());
         match step {
             CloudStep::CreateVolume { berth, zone, token } => self.create_volume(berth, &zone, &token).await,
+            CloudStep::ModifyVolume { volume, to } => self.enlarge_volume(&volume, to).await,
             CloudStep::AttachVolume { volume, device } => {
                 let call = ec2.attach_volume().volume_id(volume.as_str()).instance_id(me).device(device.as_str());
                 done(call.send().await.during("ec2:AttachVolume"))
@@ -147,7 +148,7 @@ fn is_not_pending(failure: &Failure) -> bool {
 }
 
 /// EC2 refuses the result, and names its own limit.
-fn saturate(number: u64) -> i32 {
+pub(super) fn saturate(number: u64) -> i32 {
     number.try_into().unwrap_or(i32::MAX)
 }
 

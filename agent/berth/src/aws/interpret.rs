@@ -7,8 +7,8 @@ use aws_sdk_ec2::types as sdk;
 use berth_core::config::ClusterName;
 use berth_core::model::{Fault, Link, tag};
 use berth_core::observe::{
-    Association, Attachment, AttachmentState, Eip, Instance, InstanceState, Interface, InterfaceAttachment, NameTag,
-    Usage, Volume, VolumeState,
+    Association, Attachment, AttachmentState, Capacity, Eip, Instance, InstanceState, Interface, InterfaceAttachment,
+    NameTag, Usage, Volume, VolumeState,
 };
 use ipnet::Ipv4Net;
 
@@ -45,6 +45,20 @@ pub(super) fn volume(raw: &sdk::Volume, cluster: &ClusterName) -> Result<Volume,
         from_snapshot: [raw.snapshot_id(), raw.source_volume_id()].iter().flatten().any(|id| !id.is_empty()),
         shared: raw.multi_attach_enabled() == Some(true)
             || zones.is_some_and(|zones| !zones.standby_availability_zones().is_empty()),
+        capacity: capacity(raw)?,
+    })
+}
+
+/// EC2 gives gp2's IOPS too, which follow from its size and cannot be set.
+pub(super) fn capacity(raw: &sdk::Volume) -> Result<Capacity, Fault> {
+    let kind = raw.volume_type().map_or("", sdk::VolumeType::as_str);
+    let settable = |value: Option<i32>, kinds: &[&str]| {
+        value.filter(|_| kinds.iter().any(|start| kind.starts_with(start))).and_then(|value| value.try_into().ok())
+    };
+    Ok(Capacity {
+        size_gib: raw.size().and_then(|size| size.try_into().ok()).ok_or_else(|| incomplete(VOLUMES, "size"))?,
+        iops: settable(raw.iops(), &["gp3", "io"]),
+        throughput: settable(raw.throughput(), &["gp3"]),
     })
 }
 
@@ -146,7 +160,7 @@ mod tests {
     use super::*;
 
     fn raw_volume(state: &str) -> VolumeBuilder {
-        sdk::Volume::builder().volume_id("vol-1").availability_zone("a").state(state.into()).snapshot_id("")
+        sdk::Volume::builder().volume_id("vol-1").availability_zone("a").state(state.into()).snapshot_id("").size(20)
     }
 
     fn read(raw: VolumeBuilder) -> Volume {
@@ -189,6 +203,14 @@ mod tests {
         assert!(!read(raw_volume("available").multi_attach_enabled(false)).shared);
         assert!(read(raw_volume("available").multi_attach_enabled(true)).shared);
         assert!(read(raw_volume("available").multi_availability_zone_configuration(zones.build())).shared);
+    }
+
+    #[test]
+    fn only_what_the_type_lets_one_set_is_capacity() {
+        let of = |kind: &str| read(raw_volume("in-use").volume_type(kind.into()).iops(3000).throughput(125)).capacity;
+        assert_eq!(of("gp3"), Capacity { size_gib: 20, iops: Some(3000), throughput: Some(125) });
+        assert_eq!(of("io2"), Capacity { size_gib: 20, iops: Some(3000), throughput: None });
+        assert_eq!(of("gp2"), Capacity { size_gib: 20, iops: None, throughput: None });
     }
 
     #[test]

@@ -54,6 +54,10 @@ impl Metadata {
         Ok(Me { instance: instance.into(), zone: zone.into(), region, domain, interface: interface.into(), ip })
     }
 
+    pub async fn instance_type(&self) -> Result<String, Fault> {
+        self.require("instance-type").await
+    }
+
     pub async fn notices(&self) -> Result<Notices, Fault> {
         let (target, spot, events, public_ip) = tokio::try_join!(
             self.get("autoscaling/target-lifecycle-state"),

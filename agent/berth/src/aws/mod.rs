@@ -2,6 +2,7 @@
 
 mod account;
 mod dns;
+mod enlarge;
 mod execute;
 pub(crate) mod fault;
 mod groups;

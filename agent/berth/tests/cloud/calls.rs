@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use berth::aws::{Aws, Metadata, load_sdk_config};
 use berth_cloud::cloudformation::StackSpec;
-use berth_cloud::{Failure, Service};
+use berth_cloud::{Failure, Service, VolumeUpdate};
 use berth_core::config::{AddressKind, Config, Secret, VolumeConfig};
 use berth_core::model::{FaultKind, Host, SignalForm, Verdict, VolumeId};
-use berth_core::observe::{AttachmentState, Lifecycle, Me, Notices, StackState, Usage, ZoneEntry};
+use berth_core::observe::{AttachmentState, Capacity, Lifecycle, Me, Notices, StackState, Usage, ZoneEntry};
 use berth_core::step::{CloudStep, Done};
 
 use crate::fake::{Fake, NAME};
@@ -90,6 +90,33 @@ async fn a_volume_is_created_once_attached_and_released() {
     agent.fake.cloud().delete_volume(&volume.as_str().into()).unwrap();
     assert_eq!(agent.step(detach).await, Ok(Done::NothingToDo));
     assert_eq!(agent.create_volume(0).await, Err(FaultKind::Conflict));
+}
+
+#[tokio::test]
+async fn a_volume_is_raised_and_never_lowered_and_ebs_limits_are_explained() {
+    let agent = Agent::start(AddressKind::Eni).await;
+    let volume = agent.create_volume(0).await.unwrap();
+    let capacity = |size_gib, iops| Capacity { size_gib, iops: Some(iops), throughput: Some(125) };
+    let modify = |size_gib| CloudStep::ModifyVolume { volume: volume.clone(), to: capacity(size_gib, 3000) };
+    let refusal = async |size_gib| {
+        let fault = agent.aws.execute(modify(size_gib)).await.unwrap_err();
+        assert_eq!(fault.kind, FaultKind::Refused);
+        fault.detail
+    };
+    // The user has raised the IOPS since the planner last looked.
+    let by_user = VolumeUpdate { iops: Some(5000), ..VolumeUpdate::default() };
+    agent.fake.cloud().modify_volume(&volume.as_str().into(), by_user).unwrap();
+    agent.fake.cloud().run_for(Duration::from_hours(1));
+    assert_eq!(agent.step(modify(20)).await, Ok(Done::NothingToDo));
+    for size_gib in 21..24 {
+        assert_eq!(agent.step(modify(size_gib)).await, Ok(Done::Plain));
+        agent.fake.cloud().run_for(Duration::from_hours(1));
+    }
+    assert_eq!(agent.aws.inventory(Vec::new()).await.unwrap().volumes[0].capacity, capacity(23, 5000));
+    let words = refusal(24).await;
+    assert!(words.contains("four modifications in 24 hours") && words.contains("Wait until 20"), "{words}");
+    agent.fake.cloud().run_for(Duration::from_hours(20));
+    assert_eq!(agent.step(modify(24)).await, Ok(Done::Plain));
 }
 
 #[tokio::test]

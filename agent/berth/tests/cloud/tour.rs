@@ -5,9 +5,11 @@ use std::sync::Arc;
 use berth::aws::{Aws, load_sdk_config};
 use berth::bucket::{Bucket, RequestPath};
 use berth_core::config::{AddressKind, Config};
+use berth_core::etcd::EtcdVersion;
 use berth_core::model::{Fault, Host, SignalForm, Verdict};
-use berth_core::observe::{BucketRecord, Me, Usage};
+use berth_core::observe::{BucketRecord, Capacity, Me, Usage};
 use berth_core::record::Change;
+use berth_core::software::{Digest, etcd_key};
 use berth_core::step::{BucketStep, CloudStep, Done};
 
 use crate::scene::{berth, founded, report};
@@ -62,6 +64,8 @@ impl<'a> Tour<'a> {
         let inventory = self.aws.inventory(vec!["vol-0000000000000dead".into()]).await.unwrap();
         let seen = inventory.volumes.iter().find(|seen| seen.id == volume).unwrap();
         assert_eq!((seen.holder(), seen.usage), (Some(&self.me.instance), Some(Usage::Used)), "{:?}", self.failed);
+        let to = Capacity { size_gib: seen.capacity.size_gib + 1, ..seen.capacity };
+        self.step(CloudStep::ModifyVolume { volume: volume.clone(), to }).await;
         self.step(CloudStep::DetachVolume { volume }).await;
     }
 
@@ -126,6 +130,11 @@ async fn objects(bucket: &Bucket) {
     bucket.execute(BucketStep::ChangeRecord { change, next: record, expect: etag }).await.unwrap();
 
     crate::store::fail_an_upload(bucket, false).await;
+
+    let archive = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&archive, "etcd").unwrap();
+    let key = etcd_key(EtcdVersion::new(3, 5, 30), &Digest::of(b"etcd"));
+    bucket.create_from_file(&key, archive.path()).await.unwrap();
 
     bucket.put_keys(b"first".into(), None).await.unwrap();
     let (_, version) = bucket.get_keys().await.unwrap().unwrap();

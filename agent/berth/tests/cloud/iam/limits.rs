@@ -11,9 +11,14 @@ const NEIGHBOUR: &str = "lab2";
 impl Fake {
     /// Whether IAM lets the call through, whatever the service then makes of it.
     fn admits(&self, service: Service, line: &str, body: &str) -> bool {
+        self.admits_with(service, line, &[], body)
+    }
+
+    fn admits_with(&self, service: Service, line: &str, headers: &[(&str, &str)], body: &str) -> bool {
         let (method, uri) = line.split_once(' ').unwrap();
         let scope = format!("AWS4-HMAC-SHA256 Credential=key/20270115/us-east-1/{service}/aws4_request");
         let request = axum::http::Request::builder().method(method).uri(uri).header("authorization", scope);
+        let request = headers.iter().fold(request, |request, (name, value)| request.header(*name, *value));
         let reply = wire::api(&mut self.cloud(), &self.caller(), &request.body(body.to_owned().into()).unwrap());
         reply.response.unwrap().status() != 403
     }
@@ -63,6 +68,7 @@ fn cluster(fake: &Fake, name: &str, kind: &str) -> (InstanceId, Vec<(Service, St
         format!("CreateVolume&{tag}"),
         format!("AttachVolume&VolumeId={volume}&InstanceId={instance}"),
         format!("DetachVolume&VolumeId={volume}"),
+        format!("ModifyVolume&VolumeId={volume}&Size=2"),
         format!("CreateTags&ResourceId.1={volume}&Tag.1.Key=berth:state&Tag.1.Value=retired"),
         format!("TerminateInstances&InstanceId.1={instance}"),
     ];
@@ -134,8 +140,14 @@ async fn a_node_can_destroy_nothing_and_cannot_make_anothers_volume_its_own() {
             "PUT ?lifecycle",
             "PUT lab/software/berth-0",
             "PUT lab/deploy/cluster.yaml",
+            "PUT lab/software/etcd-0",
+            "DELETE lab/software/etcd-0",
         ],
     );
+    for (key, expected) in [("software/etcd-1", true), ("software/berth-1", false), ("deploy/pool.yaml", false)] {
+        let created = fake.admits_with(Service::S3, &format!("PUT /lab/lab/{key}"), &[("if-none-match", "*")], "");
+        assert_eq!(created, expected, "{key}");
+    }
     let versions = "<Delete><Object><Key>lab/reports/i</Key><VersionId>1</VersionId></Object></Delete>";
     assert!(!fake.admits(Service::S3, "POST /lab?delete", versions));
 }
