@@ -1,5 +1,6 @@
 //! Berth's model, configuration and planner. Nothing here does I/O, reads a clock or knows the AWS SDK.
 
+pub mod advice;
 pub mod check;
 pub mod config;
 pub mod etcd;

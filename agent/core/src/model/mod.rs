@@ -31,4 +31,4 @@ pub use stamp::{Epoch, Seal, Stamp, Trial};
 pub use stored::{BadDocument, Stored, Unknown};
 pub use time::{Moment, Now};
 pub use upkeep::UpkeepReport;
-pub use usage::UsageReport;
+pub use usage::{Growth, Load, UsageReport};
