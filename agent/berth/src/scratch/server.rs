@@ -19,8 +19,6 @@ use crate::host::programs::SERVER;
 const POLL: Duration = Duration::from_millis(10);
 /// A port that was free a moment ago may be taken by the time that etcd asks for it.
 const PORT_TRIES: u32 = 5;
-/// By then the database is complete, and etcd only waits for connections to close.
-const STOP_PATIENCE: Duration = Duration::from_secs(1);
 /// A failed call is explained by etcd's end, if that follows within this time.
 const LAST_WORDS: Duration = Duration::from_secs(2);
 /// etcd dials its peers through a proxy if it is told of one, and nothing can listen on this port.
@@ -131,17 +129,10 @@ impl Scratch {
 
     /// Once this returns, etcd is gone and `member/snap/db` holds all that it had applied.
     pub async fn stop(self) -> Result<()> {
-        // A snapshot begins with a commit. SIGTERM would not bring one on just after a start, before etcd catches it.
+        // A snapshot begins with a commit. A shutdown would add nothing but a second in which leases run down.
         let committed = async { self.client().snapshot().await?.message().await }.await;
-        let Self { client, mut process, .. } = self;
-        drop(client);
-        committed.context("the scratch etcd did not write its database")?;
-        process.signal(Signal::SIGTERM);
-        if timeout(STOP_PATIENCE, process.ended()).await.is_err() {
-            process.signal(Signal::SIGKILL);
-            process.ended().await?;
-        }
-        Ok(())
+        self.kill().await;
+        committed.map(drop).context("the scratch etcd did not write its database")
     }
 
     /// Returns once it has let go of its files.
