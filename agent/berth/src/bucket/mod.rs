@@ -3,6 +3,7 @@
 mod asks;
 mod bulk;
 mod clients;
+mod foreign;
 mod objects;
 mod reports;
 mod shelve;
@@ -23,7 +24,7 @@ pub(crate) use bulk::{Download, Upload};
 pub use clients::{RequestPath, StoredIssued};
 use objects::{Expect, Objects};
 pub use reports::{ReportListing, StoredReport};
-pub(crate) use staging::LastStack;
+pub(crate) use staging::{LastStack, Loan};
 
 const RECORD: &str = "record.json";
 const KEYS: &str = "pki/authorities.json";

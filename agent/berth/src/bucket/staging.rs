@@ -5,7 +5,7 @@ use std::time::Duration;
 use aws_config::timeout::TimeoutConfig;
 use aws_sdk_s3::types::ChecksumMode;
 use base64::prelude::{BASE64_STANDARD, Engine};
-use berth_core::model::{Fault, InstanceId, Stored};
+use berth_core::model::{Fault, InstanceId, Stored, VolumeId};
 use berth_core::software::Digest;
 use serde::{Deserialize, Serialize};
 use tokio::time::timeout;
@@ -16,6 +16,7 @@ use super::{BACKUPS, Bucket, IMPORTS, RECORD, clients, reports};
 use crate::aws::fault::{During, shorten};
 
 const LAST_STACK: &str = "deploy/last-stack.json";
+const LOAN: &str = "deploy/borrowed.json";
 const NOTE_PATIENCE: Duration = Duration::from_secs(3);
 const REASON_BYTES_MAX: usize = 2000;
 /// Only these are Berth's. The cluster's folder may also hold another cluster, or somebody's own files.
@@ -51,6 +52,38 @@ impl LastStack {
 
 impl Stored for LastStack {
     const WHAT: &'static str = "note of the last stack";
+    const FORMAT: u32 = 1;
+}
+
+/// `berth deploy` has grown a sole member's cluster for the length of a change.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Loan {
+    format: u32,
+    /// The stack's ID.
+    pub stack: String,
+    by: String,
+    pub epoch: u64,
+    /// Those that the cluster had before, which are none of the loan's business.
+    pub earlier_volumes: Vec<VolumeId>,
+    /// The borrowed members' volumes, once the stack has been told to shrink.
+    pub returned: Option<Vec<VolumeId>>,
+}
+
+impl Loan {
+    pub fn new(stack: &str, by: &str, epoch: u64, earlier_volumes: Vec<VolumeId>) -> Self {
+        Self {
+            format: Self::FORMAT,
+            stack: stack.to_owned(),
+            by: by.to_owned(),
+            epoch,
+            earlier_volumes,
+            returned: None,
+        }
+    }
+}
+
+impl Stored for Loan {
+    const WHAT: &'static str = "note of borrowed members";
     const FORMAT: u32 = 1;
 }
 
@@ -122,6 +155,18 @@ impl Bucket {
         self.read(LAST_STACK).await
     }
 
+    pub(crate) async fn put_loan(&self, loan: &Loan) -> Result<(), Fault> {
+        self.objects.put(LOAN, loan.encode(), Expect::Anything).await
+    }
+
+    pub(crate) async fn loan(&self) -> anyhow::Result<Option<Loan>> {
+        self.read(LOAN).await
+    }
+
+    pub(crate) async fn delete_loan(&self) -> Result<(), Fault> {
+        self.objects.delete(LOAN, None).await
+    }
+
     async fn read<T: Stored>(&self, key: &str) -> anyhow::Result<Option<T>> {
         let Some(object) = self.objects.get(key, T::MAX_BYTES).await? else { return Ok(None) };
         T::decode(&object.bytes).map(Some).map_err(|bad| anyhow::anyhow!("{}: {bad}", self.objects.url(key)))
@@ -147,5 +192,9 @@ mod tests {
         assert_eq!(note.reason, "etcd is missing");
         let last = LastStack::decode(br#"{"format":1,"id":"arn:stack","records_removed":true}"#).unwrap();
         assert_eq!(last, LastStack::new("arn:stack", true));
+        let loan =
+            br#"{"format":1,"stack":"arn:stack","by":"me","epoch":2,"earlier_volumes":["vol-0"],"returned":["vol-1"]}"#;
+        let begun = Loan::new("arn:stack", "me", 2, vec!["vol-0".into()]);
+        assert_eq!(Loan::decode(loan).unwrap(), Loan { returned: Some(vec!["vol-1".into()]), ..begun });
     }
 }

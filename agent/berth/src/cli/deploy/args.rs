@@ -2,6 +2,7 @@
 
 use std::convert::Infallible;
 use std::path::PathBuf;
+use std::str::FromStr;
 
 use berth_core::etcd::EtcdVersion;
 use berth_core::model::Size;
@@ -11,6 +12,7 @@ use super::checks::Check;
 use super::template::Layout;
 use crate::cli::args::Consent;
 use crate::cli::backup::Precaution;
+use crate::cli::recover::Source;
 
 const UPSTREAM: &str = "https://github.com/etcd-io/etcd/releases/download";
 
@@ -19,6 +21,8 @@ Examples:
   berth deploy --cluster prod --subnets subnet-0a,subnet-0b,subnet-0c
   berth deploy --cluster prod --instance-type m6i.xlarge --dry-run
   berth deploy --cluster prod --ami latest --agent self --yes
+  berth deploy --cluster prod --etcd-version 3.5
+  berth deploy --cluster prod --set etcd.quota=4GiB --set volume.size=50GiB
 
 The defaults apply to a new cluster. An existing one keeps all that you leave out.";
 
@@ -55,10 +59,28 @@ pub struct DeployArgs {
     /// Set any other parameter of the template, such as VolumeSize=50
     #[arg(long, value_name = "NAME=VALUE", value_parser = assignment)]
     pub parameter: Vec<(String, String)>,
+    /// Change one key of the agents' config and keep the rest, such as etcd.quota=4GiB
+    #[arg(long, value_name = "KEY=VALUE", value_parser = assignment)]
+    pub set: Vec<(String, String)>,
+    /// Remove one key of that config
+    #[arg(long, value_name = "KEY")]
+    pub unset: Vec<String>,
+    /// Start a new cluster from a snapshot, a db file, or a kops or Gardener backup; a path or s3://...
+    #[arg(long, value_name = "SOURCE")]
+    pub from: Option<Source>,
+    /// Take a Gardener chain only up to this revision
+    #[arg(long, value_name = "N", requires = "from")]
+    pub to_revision: Option<i64>,
     #[command(flatten)]
     pub stack: StackArg,
     #[command(flatten)]
     pub software: SoftwareArgs,
+    /// Change etcd's version with no proven backup and no rehearsal
+    #[arg(long, help_heading = "Options")]
+    pub no_rehearsal: bool,
+    /// Let a sole member be down while it is replaced, and add no members for that time
+    #[arg(long, help_heading = "Options")]
+    pub no_borrow: bool,
     /// Go on although this check fails
     #[arg(long, value_name = "CHECK", value_delimiter = ',', help_heading = "Options")]
     pub ignore: Vec<Check>,
@@ -84,15 +106,22 @@ pub struct SoftwareArgs {
     /// A berth binary, `self` for this one, or `image` for the image's own [default: self]
     #[arg(long, value_name = "FILE", value_parser = agent)]
     pub agent: Option<AgentChoice>,
-    /// A release such as 3.5 or 3.5.30; a .tar.gz, a binary or its folder; or `image` [default: 3.5]
-    #[arg(long, value_name = "VERSION|FILE", value_parser = etcd)]
+    /// A release such as 3.5 or 3.5.30; a .tar.gz, a binary or its folder; or `image`. A change upgrades [default: 3.5]
+    #[arg(long, visible_alias = "etcd-version", value_name = "VERSION|FILE", value_parser = etcd)]
     pub etcd: Option<EtcdChoice>,
-    /// Where releases come from: a mirror of etcd's downloads, or a folder that holds VERSION/etcd
-    #[arg(long, value_name = "URL|DIR", env = "BERTH_ETCD_SOURCE", hide_env_values = true, default_value = UPSTREAM)]
-    pub etcd_source: String,
+    #[command(flatten)]
+    pub etcd_source: EtcdSource,
     /// Use this release's template of this layout [default: cluster]
     #[arg(long, value_name = "LAYOUT")]
     pub template: Option<Layout>,
+}
+
+#[derive(Clone, Debug, Args)]
+pub struct EtcdSource {
+    /// Where releases come from: a mirror of etcd's downloads, or a folder that holds VERSION/etcd
+    #[arg(long = "etcd-source", id = "etcd_source", value_name = "URL|DIR", default_value = UPSTREAM)]
+    #[arg(env = "BERTH_ETCD_SOURCE", hide_env_values = true)]
+    pub place: String,
 }
 
 #[derive(Debug, Args)]
@@ -130,6 +159,12 @@ pub enum AgentChoice {
 #[derive(Clone, Debug, PartialEq)]
 pub enum EtcdChoice {
     Image,
+    Named(EtcdArg),
+}
+
+/// An etcd that can be put in the bucket.
+#[derive(Clone, Debug, PartialEq)]
+pub enum EtcdArg {
     Release(Release),
     File(PathBuf),
 }
@@ -150,15 +185,26 @@ fn agent(text: &str) -> Result<AgentChoice, Infallible> {
 }
 
 fn etcd(text: &str) -> Result<EtcdChoice, Infallible> {
-    let series = || {
-        let (major, minor) = text.trim_start_matches('v').split_once('.')?;
-        Some(Release::Series(major.parse().ok()?, minor.parse().ok()?))
-    };
-    Ok(match text.parse().ok().map(Release::Exact).or_else(series) {
-        Some(release) => EtcdChoice::Release(release),
-        None if text == "image" => EtcdChoice::Image,
-        None => EtcdChoice::File(text.into()),
-    })
+    if text == "image" { Ok(EtcdChoice::Image) } else { text.parse().map(EtcdChoice::Named) }
+}
+
+impl FromStr for EtcdArg {
+    type Err = Infallible;
+
+    fn from_str(text: &str) -> Result<Self, Infallible> {
+        let series = || {
+            let (major, minor) = text.trim_start_matches('v').split_once('.')?;
+            Some(Release::Series(major.parse().ok()?, minor.parse().ok()?))
+        };
+        let release = text.parse().ok().map(Release::Exact).or_else(series);
+        Ok(release.map_or_else(|| Self::File(text.into()), Self::Release))
+    }
+}
+
+impl From<EtcdVersion> for EtcdArg {
+    fn from(version: EtcdVersion) -> Self {
+        Self::Release(Release::Exact(version))
+    }
 }
 
 /// CloudFormation's rule. An ID is taken too, since messages give that.

@@ -41,14 +41,15 @@ pub async fn destroy(choice: &Choice, args: &DestroyArgs) -> Result<()> {
         }
     }
 
-    let stops_etcd = stack.as_ref().is_some_and(|stack| stack.status != StackStatus::DeleteComplete);
+    let is_live = stack.as_ref().is_some_and(|stack| stack.status != StackStatus::DeleteComplete);
+    let stops_etcd = is_live && !is_withdrawn_takeover(&place).await?;
     // With --delete-data, a backup would go with the rest.
     let last_backup = match stops_etcd && place.has_bucket && !args.delete_data {
         true => Some(args.precaution.plan_last(&place.target).await?),
         false => None,
     };
     let mut lines = Vec::from_iter(last_backup.iter().map(LastBackup::line));
-    lines.extend(stack.iter().flat_map(consequences));
+    lines.extend(stack.iter().flat_map(|stack| consequences(stack, stops_etcd)));
     let verb = if args.delete_data { "DELETE for good" } else { "Keep" };
     lines.extend(data.lines(&place).iter().map(|line| format!("{verb} {line}.")));
     let Some(caller) = args.consent.obtain(&place.target, &Proposal { risk: Risk::Loss, lines }).await? else {
@@ -78,12 +79,25 @@ fn ensure_deletable(place: &Place, stack: Stack) -> Result<Stack> {
     Ok(stack)
 }
 
-fn consequences(stack: &Stack) -> Vec<String> {
+/// While another tool's members remain, etcd goes on with them, provided that no berth has a vote.
+async fn is_withdrawn_takeover(place: &Place) -> Result<bool> {
+    let found = if place.has_bucket { Some(place.target.bucket.record().await?) } else { None };
+    let Some(BucketRecord::Present { record, .. }) = found else { return Ok(false) };
+    ensure!(
+        record.adoption.is_none() || !record.knows_members(),
+        "the berths vote in a cluster that still has its old members, which could lose their quorum; run `berth \
+         migrate abort` first, or `berth migrate finish`"
+    );
+    Ok(record.adoption.is_some())
+}
+
+fn consequences(stack: &Stack, stops_etcd: bool) -> Vec<String> {
     let parameters = Parameters(stack.parameters.clone());
     let mut lines = Vec::new();
     if stack.status != StackStatus::DeleteComplete {
-        lines.push(format!("Delete the stack {}, with its instances. etcd stops.", stack.name));
-        if parameters.address() != AddressKind::Dns && parameters.given(DOMAIN).is_none() {
+        let effect = if stops_etcd { "etcd stops" } else { "etcd goes on with its old members" };
+        lines.push(format!("Delete the stack {}, with its instances. {effect}.", stack.name));
+        if stops_etcd && parameters.address() != AddressKind::Dns && parameters.given(DOMAIN).is_none() {
             lines.push(
                 "The members' addresses go with it, so a new stack resumes the data at new endpoints.".to_owned(),
             );

@@ -1,22 +1,25 @@
 //! Works out the stack that the flags ask for, and has it checked. Nothing here changes anything.
 
-use std::collections::{BTreeMap, BTreeSet};
+use anyhow::{Result, bail, ensure};
+use berth_core::config::Config;
+use berth_core::etcd::EtcdVersion;
 
-use anyhow::{Context, Result, bail, ensure};
-use berth_core::model::BerthName;
-
-use super::args::{AgentChoice, DeployArgs, EtcdChoice, Release};
+use super::args::{AgentChoice, DeployArgs, EtcdChoice};
+use super::borrow::{self, Detour};
 use super::checks::{self, Subject};
-use super::etcd::{self, Etcd};
-use super::parameters::{self, *};
+use super::parameters::*;
 use super::place::Place;
 use super::settings::Settings;
+use super::settle::{settle_image, settle_subnets};
 use super::software::{Agent, Architecture, Upload};
+use super::standing::Standing;
 use super::template::{Layout, Template};
-use crate::aws::{Pairs, Site, Stack, Subnet};
+use super::version::{self, Shift};
+use super::wish::Wish;
+use crate::aws::{Pairs, Site, Stack};
 use crate::cli::output::note;
+use crate::cli::recover::FirstData;
 
-const LATEST_IMAGE: &str = "latest";
 const ARM_INSTANCE_TYPE: &str = "m7g.large";
 
 /// What a deployment starts from.
@@ -34,6 +37,11 @@ pub struct Draft {
     /// The shipped template to use. `None` keeps the stack's.
     pub shipped: Option<Layout>,
     pub software: Vec<Upload>,
+    /// As the agents will read it.
+    pub config: Config,
+    pub shift: Option<Shift>,
+    pub detour: Detour,
+    pub first_data: Option<FirstData>,
 }
 
 impl Basis {
@@ -46,6 +54,12 @@ impl Basis {
 
     pub fn running(&self) -> Option<Parameters> {
         if let Self::Running(stack, _) = self { Some(Parameters(stack.parameters.clone())) } else { None }
+    }
+
+    /// The version that the stack's agents were given.
+    pub fn etcd_wish(&self) -> Option<EtcdVersion> {
+        let parameters = Parameters(self.stack()?.parameters.clone());
+        Settings::parse(AGENT_CONFIG, parameters.get(AGENT_CONFIG)).ok()?.etcd_wish(&parameters)
     }
 
     /// The template goes with the agent, so it changes only when that does, or on request.
@@ -67,27 +81,15 @@ impl Draft {
     pub async fn make(place: &Place, basis: &Basis, args: &DeployArgs, file: Option<&Settings>) -> Result<Self> {
         let (template, shipped) = basis.template(args)?;
         let (running, site) = (basis.running(), Site::new(&place.target.sdk));
-        let mut lifted = file.map(|file| file.lifted.clone()).unwrap_or_default();
-        lifted.retain(|name, _| ![CLUSTER, BUCKET, PREFIX].contains(&name.as_str()));
-        let given = parameters::given(args, &lifted, &template)?;
-
-        let mut wanted = Parameters(template.defaults());
-        let kept = basis.stack().iter().flat_map(|stack| stack.parameters.clone()).collect::<Vec<_>>();
-        wanted.0.extend(kept.into_iter().filter(|(name, _)| template.has(name)));
-        let old_settings = Settings::parse(AGENT_CONFIG, wanted.get(AGENT_CONFIG));
-        let old_config = wanted.get(AGENT_CONFIG).to_owned();
-        wanted.0.extend(given.0.clone());
-        wanted.set(CLUSTER, &place.target.cluster);
-        wanted.set(BUCKET, &place.bucket);
-        wanted.set(PREFIX, &place.prefix);
-        if let Some(file) = file {
-            let is_same = old_settings.as_ref().is_ok_and(|old| file.changed_keys(old).is_empty());
-            wanted.set(AGENT_CONFIG, if is_same { old_config } else { file.to_parameter()? });
-        }
-        let settings = match (file, &old_settings) {
-            (Some(settings), _) | (None, Ok(settings)) => settings,
-            (None, Err(error)) => bail!("the stack's {AGENT_CONFIG} is bad, so pass --config: {error:#}"),
+        let Wish { mut wanted, given, settings } = Wish::read(place, basis, &template, args, file)?;
+        let loan = match basis {
+            Basis::Running(stack, _) => borrow::open_loan(place, stack).await?,
+            Basis::Nothing | Basis::Former(_) => None,
         };
+        let is_borrowed = loan.as_ref().zip(basis.stack()).is_some_and(|(loan, it)| borrow::is_on_loan(loan, it));
+        if is_borrowed && given.given(MEMBERS).is_none() {
+            wanted.set(MEMBERS, 1);
+        }
 
         let is_own_by_default = running.is_none() && !given.0.contains_key(AGENT_DIGEST);
         let choice = args.software.agent.as_ref().or(is_own_by_default.then_some(&AgentChoice::Own));
@@ -103,7 +105,34 @@ impl Draft {
         refuse(running.as_ref().map(|running| wanted.forbidden_changes(running)).unwrap_or_default())?;
         let architecture = settle_image(&site, &mut wanted, agent.as_ref()).await?;
 
-        let choice = args.software.etcd.clone().or_else(|| implied_etcd(basis, &wanted, settings));
+        let looked = if place.has_bucket { Standing::of(&place.target).await } else { Ok(Standing::default()) };
+        let (standing, blindness) = match looked {
+            Ok(standing) => (standing, None),
+            Err(fault) => (Standing::default(), Some(fault)),
+        };
+        let in_file = file.filter(|file| file.etcd_version().is_some());
+        let is_named = args.software.etcd.is_some()
+            || given.given(ETCD_VERSION).is_some()
+            || args.set.iter().any(|(key, _)| key == "etcd.version")
+            || in_file.is_some_and(|file| file.etcd_version() != basis.etcd_wish());
+        if let Some(fault) = blindness.as_ref().filter(|_| is_named && running.is_some()) {
+            bail!("cannot tell which etcd the cluster runs, so nothing has changed: {fault}");
+        }
+        let choice = version::choose(&args.software, basis, &wanted, &settings, &standing);
+        if let Some(EtcdChoice::Named(wish)) = &choice
+            && let Some(version) = wish.likely_version(&args.software.etcd_source)
+        {
+            // So that a path that does not work costs no download.
+            Shift::judge(&standing, version, None, args.no_rehearsal)?;
+        }
+        let first_data = match &args.from {
+            Some(source) => Some(FirstData::prepare(&place.target, place.has_bucket, source, args.to_revision).await?),
+            None => None,
+        };
+        ensure!(
+            running.is_none() || first_data.as_ref().is_none_or(FirstData::is_filed),
+            "--from is for a new cluster, and this one has a stack; use `berth restore --from`"
+        );
         let subject = Subject {
             place,
             site: &site,
@@ -112,21 +141,47 @@ impl Draft {
             subnets: &subnets,
             agent: agent.as_ref(),
             uploads_etcd: choice.is_some(),
+            standing: blindness.as_ref().map_or(Ok(&standing), Err),
+            imports: first_data.is_some(),
+            is_borrowed,
         };
         checks::run(&subject, &args.ignore).await?;
 
         let mut software = Vec::from_iter(agent.map(|agent| agent.upload));
         if let Some(choice) = choice {
-            let etcd = Etcd::obtain(&choice, &args.software.etcd_source, architecture).await?;
+            let etcd = choice.obtain(&args.software.etcd_source, architecture).await?;
             wanted.set_etcd(etcd.as_ref());
-            refuse(running.as_ref().map(|running| wanted.forbidden_changes(running)).unwrap_or_default())?;
             software.extend(etcd.map(|etcd| etcd.upload));
         }
-        settings.check(&wanted)?;
+        let config = settings.check(&wanted)?;
         if let Some(name) = wanted.0.keys().find(|name| !template.has(name)) {
             bail!("the stack's template has no parameter {name}; pass --template to use this release's");
         }
-        Ok(Self { parameters: wanted, tags: tags(basis, args)?, template, shipped, software })
+        checks::ensure_same_wiring(&standing, &config)?;
+        match (&first_data, config.etcd.version) {
+            (Some(data), Some(etcd)) => data.ensure_fits(etcd, config.etcd.quota)?,
+            (Some(data), None) => data.ensure_within(config.etcd.quota)?,
+            (None, _) => {}
+        }
+        let shift = version::shift(basis, &wanted, &config, &standing, is_named, args)?;
+
+        let (tags, detour) = (tags(basis, args)?, Detour::default());
+        let mut draft =
+            Self { parameters: wanted, tags, template, shipped, software, config, shift, detour, first_data };
+        if let Basis::Running(stack, _) = basis {
+            draft.detour = Detour::plan(stack, &draft.parameters, draft.stops_the_first(basis), loan, &standing, args);
+            if draft.detour.grows_first {
+                let old = borrow::with_size(&Parameters(stack.parameters.clone()), borrow::BORROWING_SIZE);
+                let subnets = settle_subnets(&site, &mut old.clone(), &Parameters::default(), &draft.template).await?;
+                checks::run_for_growth(place, &site, (&old, &subnets), &draft, &args.ignore).await?;
+            }
+        }
+        Ok(draft)
+    }
+
+    /// A sole member has no others that could try a version while it waits.
+    pub fn hurries(&self) -> bool {
+        self.parameters.size() == 1
     }
 }
 
@@ -142,68 +197,4 @@ fn tags(basis: &Basis, args: &DeployArgs) -> Result<Pairs> {
     tags.extend(args.tag.iter().cloned());
     ensure!(args.untag.iter().all(|key| !tags.contains_key(key)), "--tag and --untag name the same key");
     Ok(tags)
-}
-
-/// Sets what follows from the subnets: the VPC, and a pool's zones.
-async fn settle_subnets(
-    site: &Site,
-    wanted: &mut Parameters,
-    given: &Parameters,
-    template: &Template,
-) -> Result<BTreeMap<BerthName, Subnet>> {
-    let berths = wanted.berths();
-    let has_subnets = ["Subnet0", "Subnet1", "Subnet2"].iter().all(|name| wanted.given(name).is_some());
-    ensure!(has_subnets, "a new cluster needs its subnets: pass --subnets with three IDs, in three zones");
-    // Also those that no member uses yet, since CloudFormation refuses a stack for any of them.
-    let named = wanted.0.iter().filter(|(name, id)| name.starts_with("Subnet") && !id.is_empty());
-    let ids: BTreeSet<_> = named.map(|(_, id)| id.as_str()).collect();
-    let found = site.subnets(ids.clone()).await?;
-    let find = |id: &str| {
-        let subnet = found.iter().find(|subnet| subnet.id.as_str() == id).cloned();
-        subnet.with_context(|| format!("this account and region have no subnet {id}; check the ID and --region"))
-    };
-    let vpc =
-        given.given(VPC).map_or_else(|| find(wanted.get("Subnet0")).map(|it| it.vpc), |vpc| Ok(vpc.to_owned()))?;
-    for id in ids {
-        let other = find(id)?.vpc;
-        ensure!(other == vpc, "the subnets must all be in {vpc}, and {id} is in {other}");
-    }
-    let subnets = berths.into_iter().map(|berth| Ok((berth, find(wanted.subnet(berth))?)));
-    let subnets: BTreeMap<_, _> = subnets.collect::<Result<_>>()?;
-    wanted.set(VPC, vpc);
-    for (berth, subnet) in &subnets {
-        let name = format!("Zone{}", berth.number());
-        if template.has(&name) {
-            wanted.set(&name, &subnet.zone);
-        }
-    }
-    Ok(subnets)
-}
-
-/// The stack gets an ID and never an alias, so that no later update changes the image unasked. Gives the instances'
-/// architecture; where EC2 does not tell it, the checks say so.
-async fn settle_image(site: &Site, wanted: &mut Parameters, agent: Option<&Agent>) -> Result<Architecture> {
-    let of_type = site.architectures_of(wanted.get(INSTANCE_TYPE)).await.unwrap_or_default();
-    let architecture = Architecture::among(&of_type).or(agent.map(|it| it.architecture)).unwrap_or(Architecture::OWN);
-    if wanted.given(IMAGE).is_none_or(|image| image == LATEST_IMAGE) {
-        let image = site.newest_amazon_linux(architecture.as_str()).await?;
-        let image = image.with_context(|| format!("found no Amazon Linux 2023 for {architecture}; pass --ami"))?;
-        note(format_args!("The newest Amazon Linux is {}, {}.", image.id, image.name));
-        wanted.set(IMAGE, image.id);
-    }
-    Ok(architecture)
-}
-
-/// What stands in for `--etcd`. `None` keeps the parameters as they are.
-fn implied_etcd(basis: &Basis, wanted: &Parameters, settings: &Settings) -> Option<EtcdChoice> {
-    let is_new = basis.stack().is_none() && wanted.given(ETCD_DIGEST).is_none();
-    let brings_its_own = ["etcd.sha256", "etcd.bin_dir"].iter().any(|key| settings.text_of(key).is_some());
-    match settings.text_of("etcd.version").and_then(|version| version.parse().ok()) {
-        _ if brings_its_own => None,
-        Some(version) => {
-            let differs = wanted.given(ETCD_DIGEST).is_some() && wanted.get(ETCD_VERSION).parse() != Ok(version);
-            (is_new || differs).then_some(EtcdChoice::Release(Release::Exact(version)))
-        }
-        None => is_new.then_some(etcd::DEFAULT),
-    }
 }

@@ -7,21 +7,24 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use berth_core::etcd::{EtcdVersion, Support};
-use berth_core::software::{ARCHIVE_BYTES_MAX, etcd_key};
+use berth_core::software::{ARCHIVE_BYTES_MAX, Digest, etcd_key};
 use flate2::Compression;
 use flate2::read::MultiGzDecoder;
 use flate2::write::GzEncoder;
 
-use super::args::{EtcdChoice, Release};
+use super::args::{EtcdArg, EtcdChoice, EtcdSource, Release};
 use super::release;
 use super::software::{Architecture, Upload, read_file};
+use super::standing::Standing;
 use crate::cli::output::note;
+use crate::cli::target::Target;
 use crate::host::programs::{self, SERVER, TOOLS};
 
-pub const DEFAULT: EtcdChoice = EtcdChoice::Release(Release::Series(3, 5));
+pub const DEFAULT: EtcdChoice = EtcdChoice::Named(EtcdArg::Release(Release::Series(3, 5)));
+const UNKNOWN_SERIES: &str = "Berth runs etcd 3.4 to 3.7; name one of those";
 
 pub struct Etcd {
-    pub upload: Upload,
+    pub(super) upload: Upload,
     pub version: EtcdVersion,
 }
 
@@ -31,23 +34,74 @@ struct Archive {
     architecture: Architecture,
 }
 
-impl Etcd {
+impl EtcdArg {
+    /// The release that this stands for, with no download. `None` for a file, which tells only when it is read.
+    pub fn version(&self, source: &EtcdSource) -> Result<Option<EtcdVersion>> {
+        let Self::Release(release) = *self else { return Ok(None) };
+        let version = match (release, source.folder()) {
+            (Release::Exact(version), _) => version,
+            (_, Some(shelf)) => folder_of(release, shelf)?.0,
+            (_, None) => release.newest_of(release::NEWEST).context(UNKNOWN_SERIES)?,
+        };
+        Ok(Some(version))
+    }
+
+    /// For judging a path from one minor to another, also where the source lacks the series.
+    pub fn likely_version(&self, source: &EtcdSource) -> Option<EtcdVersion> {
+        let Self::Release(release) = self else { return None };
+        self.version(source).ok().flatten().or_else(|| release.newest_of(release::NEWEST))
+    }
+}
+
+impl EtcdChoice {
     /// `None` for the image's own.
-    pub async fn obtain(choice: &EtcdChoice, source: &str, architecture: Architecture) -> Result<Option<Self>> {
-        let archive = match choice {
-            EtcdChoice::Image => return Ok(None),
-            EtcdChoice::File(path) => Archive::load(path)?,
-            EtcdChoice::Release(release) if source.contains("://") => {
-                let version = release.newest_of(release::NEWEST.into_iter().chain(release.exact()));
-                let version = version.context("Berth runs etcd 3.4 to 3.7; pass one of those as --etcd")?;
+    pub(super) async fn obtain(&self, source: &EtcdSource, architecture: Architecture) -> Result<Option<Etcd>> {
+        match self {
+            Self::Image => Ok(None),
+            Self::Named(wish) => Etcd::obtain(wish, source, architecture).await.map(Some),
+        }
+    }
+}
+
+impl EtcdSource {
+    fn folder(&self) -> Option<&Path> {
+        (!self.place.contains("://")).then(|| Path::new(&self.place))
+    }
+}
+
+impl Etcd {
+    /// For the instances that run now. Changes nothing.
+    pub(in crate::cli) async fn for_cluster(target: &Target, wish: &EtcdArg, source: &EtcdSource) -> Result<Self> {
+        Self::obtain(wish, source, architecture_of(target).await?).await
+    }
+
+    pub fn digest(&self) -> Digest {
+        self.upload.digest
+    }
+
+    /// Puts it in the bucket, unless it is there.
+    pub(in crate::cli) async fn stage(&self, target: &Target) -> Result<()> {
+        let upload = &self.upload;
+        if !target.bucket.holds(&upload.key, Some(&upload.digest)).await? {
+            note(format_args!("Uploading {upload}."));
+            target.bucket.upload(&upload.key, upload.bytes.clone(), &upload.digest).await?;
+        }
+        Ok(())
+    }
+
+    pub(super) async fn obtain(wish: &EtcdArg, source: &EtcdSource, architecture: Architecture) -> Result<Self> {
+        let archive = match (wish, source.folder()) {
+            (EtcdArg::File(path), _) => Archive::load(path)?,
+            (EtcdArg::Release(release), Some(shelf)) => Archive::load(&folder_of(*release, shelf)?.1)?,
+            (EtcdArg::Release(_), None) => {
+                let version = wish.version(source)?.context(UNKNOWN_SERIES)?;
                 ensure_supported(version)?;
-                let bytes = release::download(source, version, architecture).await?;
+                let bytes = release::download(&source.place, version, architecture).await?;
                 Archive::inspect(bytes).with_context(|| format!("cannot use the download of etcd {version}"))?
             }
-            EtcdChoice::Release(release) => Archive::load(&folder_of(*release, Path::new(source))?)?,
         };
         let version = archive.version;
-        if let EtcdChoice::Release(release) = choice {
+        if let EtcdArg::Release(release) = wish {
             ensure!(release.newest_of([version]).is_some(), "--etcd-source has etcd {version} under another's name");
         }
         let found = archive.architecture;
@@ -57,8 +111,18 @@ impl Etcd {
             note(format_args!("warning: {warning}"));
         }
         let upload = Upload::new(format!("etcd {version}"), archive.bytes, |digest| etcd_key(version, digest));
-        Ok(Some(Self { upload, version }))
+        Ok(Self { upload, version })
     }
+}
+
+/// As the agents report it. Where none does, this machine's is assumed, and the rehearsal would refuse a wrong one.
+async fn architecture_of(target: &Target) -> Result<Architecture> {
+    let standing = Standing::of(target).await.context("cannot tell the instances' architecture")?;
+    Ok(match standing.reports.iter().find_map(|report| report.usage.as_ref()?.architecture.as_deref()) {
+        Some("x86_64") => Architecture::X86,
+        Some("aarch64") => Architecture::Arm,
+        _ => Architecture::OWN,
+    })
 }
 
 fn ensure_supported(version: EtcdVersion) -> Result<()> {
@@ -66,11 +130,7 @@ fn ensure_supported(version: EtcdVersion) -> Result<()> {
 }
 
 impl Release {
-    fn exact(self) -> Option<EtcdVersion> {
-        if let Self::Exact(version) = self { Some(version) } else { None }
-    }
-
-    fn newest_of(self, versions: impl IntoIterator<Item = EtcdVersion>) -> Option<EtcdVersion> {
+    pub fn newest_of(self, versions: impl IntoIterator<Item = EtcdVersion>) -> Option<EtcdVersion> {
         let fits = |version: &EtcdVersion| match self {
             Self::Series(major, minor) => version.series() == (major, minor),
             Self::Exact(exact) => *version == exact,
@@ -79,11 +139,11 @@ impl Release {
     }
 }
 
-fn folder_of(release: Release, shelf: &Path) -> Result<PathBuf> {
+fn folder_of(release: Release, shelf: &Path) -> Result<(EtcdVersion, PathBuf)> {
     let entries = fs::read_dir(shelf).with_context(|| format!("cannot read --etcd-source {}", shelf.display()))?;
     let versioned = |entry: fs::DirEntry| Some((entry.file_name().to_str()?.parse().ok()?, entry.path()));
     let mut folders: std::collections::BTreeMap<EtcdVersion, _> = entries.flatten().filter_map(versioned).collect();
-    let found = release.newest_of(folders.keys().copied()).and_then(|version| folders.remove(&version));
+    let found = release.newest_of(folders.keys().copied()).and_then(|version| folders.remove_entry(&version));
     found.with_context(|| {
         let versions = Vec::from_iter(folders.keys().map(ToString::to_string)).join(", ");
         format!("{} lacks that etcd; it has [{versions}]", shelf.display())

@@ -116,7 +116,12 @@ impl Story<'_> {
         if status.epoch.is_none() {
             status.problems.clear();
         }
-        render::progress(&status)
+        let failed_import =
+            status.last_request.as_ref().filter(|_| status.epoch == Some(0) && status.request.is_none());
+        let failure = failed_import.and_then(|last| last.failure.as_ref());
+        let failure = failure.map(|why| format!("the first data cannot be restored, so no member will start: {why}"));
+        self.waits.extend(failure.clone());
+        render::progress(&status).into_iter().chain(failure).collect()
     }
 
     async fn agents_reasons(&self, event: &Event) -> Vec<String> {

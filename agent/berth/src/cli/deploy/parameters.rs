@@ -2,7 +2,6 @@
 
 use anyhow::{Result, bail, ensure};
 use berth_core::config::AddressKind;
-use berth_core::etcd::EtcdVersion;
 use berth_core::model::{BerthName, Size};
 
 use super::args::DeployArgs;
@@ -23,6 +22,9 @@ pub const SERVICE_NAME: &str = "ServiceName";
 pub const IMAGE: &str = "ImageId";
 pub const INSTANCE_TYPE: &str = "InstanceType";
 pub const VOLUME_SIZE: &str = "VolumeSize";
+pub const VOLUME_IOPS: &str = "VolumeIops";
+pub const VOLUME_THROUGHPUT: &str = "VolumeThroughput";
+pub const EXTRA_USER_DATA: &str = "ExtraUserData";
 pub const VOLUME_KEY: &str = "VolumeKmsKeyArn";
 pub const AGENT_CONFIG: &str = "AgentConfig";
 pub const AGENT_DIGEST: &str = "AgentSha256";
@@ -66,8 +68,12 @@ impl Parameters {
         Layout::of(&self.0)
     }
 
+    pub fn size(&self) -> u8 {
+        self.get(MEMBERS).parse().unwrap_or(FIRST_BERTHS)
+    }
+
     pub fn berths(&self) -> Vec<BerthName> {
-        (0..self.get(MEMBERS).parse().unwrap_or(FIRST_BERTHS)).filter_map(BerthName::new).collect()
+        (0..self.size()).filter_map(BerthName::new).collect()
     }
 
     pub fn address(&self) -> AddressKind {
@@ -101,12 +107,6 @@ impl Parameters {
             let (from, to) = (old.get(name), self.get(name));
             format!("{name} is fixed once a cluster exists: it is {from:?}, and cannot become {to:?}")
         }));
-        let version = |parameters: &Self| parameters.get(ETCD_VERSION).parse::<EtcdVersion>().ok();
-        if let Some((from, to)) = version(old).zip(version(self)).filter(|(from, to)| from.series() != to.series()) {
-            refusals.push(format!(
-                "the cluster runs etcd {from}, and Berth cannot take it to {to}; keep its minor version"
-            ));
-        }
         let size = |parameters: &Self| parameters.get(VOLUME_SIZE).parse::<u32>().ok();
         if is_pool && size(self) < size(old) {
             refusals.push(format!("{VOLUME_SIZE} cannot fall below {}: EBS volumes only grow", old.get(VOLUME_SIZE)));

@@ -4,10 +4,13 @@ use std::collections::BTreeSet;
 
 use berth_core::model::BerthName;
 
+use super::capacity;
 use super::draft::{Basis, Draft};
-use super::parameters::{AGENT_CONFIG, ETCD_VERSION, Parameters, SERVICE_NAME, VOLUME_SIZE};
+use super::parameters::{AGENT_CONFIG, ETCD_VERSION, EXTRA_USER_DATA, Parameters, SERVICE_NAME};
 use super::settings::Settings;
+use super::version::Shift;
 use crate::aws::{Pairs, StackStatus};
+use crate::cli::recover::FirstData;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fate {
@@ -34,7 +37,18 @@ impl Fate {
 }
 
 impl Draft {
-    pub fn is_met_by(&self, basis: &Basis) -> bool {
+    /// Whether the stack or a member is to change.
+    pub fn has_work(&self, basis: &Basis) -> bool {
+        !self.is_met_by(basis) || self.shift.as_ref().is_some_and(Shift::needs_word)
+    }
+
+    /// Whether the member that stays at any size is stopped on the way.
+    pub fn stops_the_first(&self, basis: &Basis) -> bool {
+        matches!(self.fates(basis).first(), Some((_, Fate::Replaced | Fate::Moves)))
+            || self.shift.as_ref().is_some_and(Shift::needs_word)
+    }
+
+    fn is_met_by(&self, basis: &Basis) -> bool {
         let Basis::Running(stack, _) = basis else { return false };
         self.shipped.is_none() && stack.parameters == self.parameters.0 && stack.tags == self.tags
     }
@@ -60,7 +74,19 @@ impl Draft {
         BTreeSet::from_iter(berths.iter().copied().chain(old.berths())).into_iter().map(|it| (it, fate(it))).collect()
     }
 
-    pub fn preview(&self, basis: &Basis, name: &str) -> Vec<String> {
+    /// Empty if there is nothing to do.
+    pub fn preview(&self, basis: &Basis, name: &str, no_wait: bool) -> Vec<String> {
+        let mut lines = if self.is_met_by(basis) { Vec::new() } else { self.stack_lines(basis, name) };
+        lines.extend(self.first_data.iter().flat_map(FirstData::lines));
+        if let Some(shift) = self.shift.as_ref().filter(|_| self.has_work(basis)) {
+            // Only a command that follows the upgrade can end its soak.
+            lines.extend(shift.lines(self.hurries() && (!no_wait || self.detour.shrinks_from.is_some())));
+        }
+        lines.extend(basis.stack().into_iter().flat_map(|stack| self.detour.lines(stack, no_wait)));
+        lines
+    }
+
+    fn stack_lines(&self, basis: &Basis, name: &str) -> Vec<String> {
         let (mut lines, nothing) = (Vec::new(), Pairs::new());
         let (parameters, tags) = match basis {
             Basis::Running(stack, _) => {
@@ -82,21 +108,20 @@ impl Draft {
         lines.extend(differences(parameters, &self.parameters.0).map(|(name, old, new)| match name {
             // These may hold secrets.
             AGENT_CONFIG => format!("  {name}: {}", changed_keys(old, new)),
-            "ExtraUserData" => format!("  {name}: {} bytes", new.len()),
+            EXTRA_USER_DATA => format!("  {name}: {} bytes", new.len()),
             _ => format!("  {name}: {}", change(old, new)),
         }));
         lines.extend(differences(tags, &self.tags).map(|(key, old, new)| format!("  tag {key}: {}", change(old, new))));
 
         let Some(running) = basis.running() else { return lines };
         lines.push("Members, one at a time:".to_owned());
-        lines.extend(self.fates(basis).iter().map(|(berth, fate)| format!("  {berth} {}", fate.words())));
-        if running.get(ETCD_VERSION) != self.parameters.get(ETCD_VERSION) {
-            lines.push("This is no upgrade: a member keeps the etcd that it first ran. Only new ones get this.".into());
+        let fates = self.fates(basis).into_iter().filter(|(_, fate)| *fate != Fate::Leaves || !self.detour.borrows);
+        lines.extend(fates.map(|(berth, fate)| format!("  {berth} {}", fate.words())));
+        if running.given(ETCD_VERSION).is_some() && self.config.etcd.version.is_none() {
+            lines.push("With no version named, the members are never upgraded, whatever the image has.".to_owned());
         }
-        if running.get(VOLUME_SIZE) != self.parameters.get(VOLUME_SIZE) {
-            lines.push(
-                "No member's filesystem grows by this. Enlarge its volume, and run resize2fs or xfs_growfs.".into(),
-            );
+        if let Ok(old) = Settings::parse(AGENT_CONFIG, running.get(AGENT_CONFIG)).and_then(|old| old.check(&running)) {
+            lines.extend(capacity::lines((&running, &old), (&self.parameters, &self.config)));
         }
         if let Some(old) = running.given(SERVICE_NAME).filter(|old| *old != self.parameters.get(SERVICE_NAME)) {
             lines.push(format!("The record {old} is no longer kept up. Delete it once no client uses it."));

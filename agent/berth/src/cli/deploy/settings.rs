@@ -6,6 +6,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 use berth_core::config::{self, AddressKind, Config};
+use berth_core::etcd::EtcdVersion;
 use toml::{Table, Value};
 
 use super::parameters::*;
@@ -33,12 +34,13 @@ const LIFTED: [(&str, &str); 13] = [
 const OPEN_PORTS: RangeInclusive<u16> = 2379..=2381;
 const THE_STACKS: [&str; 4] = ["signal.stack", "signal.group", "signal.wait_condition", "signal.handle_url"];
 
+#[derive(Clone)]
 pub struct Settings {
     /// Its name and text, so that a problem is told with its line.
     source: (String, String),
     pub lifted: Pairs,
     /// The other keys, by their dotted names.
-    rest: BTreeMap<String, Value>,
+    pub(super) rest: BTreeMap<String, Value>,
 }
 
 impl Settings {
@@ -63,6 +65,24 @@ impl Settings {
         Ok(Self { source: (name.to_owned(), text.to_owned()), lifted, rest })
     }
 
+    pub(super) fn of_keys(name: &str, keys: &BTreeMap<String, Value>) -> Result<Self> {
+        Self::parse(name, &nest(keys.iter().map(|(key, value)| (key.as_str(), value.clone())))?)
+    }
+
+    /// The parameter that the stack keeps this key in, if that is not `AgentConfig`.
+    pub(super) fn parameter_for(key: &str) -> Option<&'static str> {
+        LIFTED.iter().find(|(lifted, _)| *lifted == key).map(|(_, name)| *name)
+    }
+
+    pub fn etcd_version(&self) -> Option<EtcdVersion> {
+        self.text_of("etcd.version")?.parse().ok()
+    }
+
+    /// What agents will wish for. The config outranks the parameter.
+    pub(super) fn etcd_wish(&self, parameters: &Parameters) -> Option<EtcdVersion> {
+        self.etcd_version().or_else(|| parameters.get(ETCD_VERSION).parse().ok())
+    }
+
     pub fn text_of(&self, key: &str) -> Option<&str> {
         self.rest.get(key)?.as_str().filter(|text| !text.is_empty())
     }
@@ -82,7 +102,7 @@ impl Settings {
     }
 
     /// Reads it as an agent would, over what the template writes.
-    pub fn check(&self, parameters: &Parameters) -> Result<Config> {
+    pub(super) fn check(&self, parameters: &Parameters) -> Result<Config> {
         let of_stack = LIFTED.into_iter().chain([("etcd.version", ETCD_VERSION), ("etcd.sha256", ETCD_DIGEST)]);
         let mut base: Vec<(&str, Value)> =
             of_stack.filter_map(|(key, name)| Some((key, parameters.given(name)?.into()))).collect();
@@ -106,7 +126,10 @@ impl Settings {
             && parameters.given(ETCD_DIGEST).is_some()
             && self.text_of("etcd.sha256").is_none()
         {
-            ensure!(wanted.to_string() == staged, "{name} asks for etcd {wanted}, and the stack would have {staged}");
+            ensure!(
+                wanted.to_string() == staged,
+                "{name} asks for etcd {wanted}, and the stack would have {staged}; drop one, as by --unset etcd.version"
+            );
         }
         Ok(config)
     }

@@ -3,7 +3,7 @@
 use anyhow::Result;
 
 use super::args::{AgentChoice, UploadArgs};
-use super::etcd::{self, Etcd};
+use super::etcd;
 use super::parameters::{BUCKET, CLUSTER, PREFIX, Parameters};
 use super::place::{Place, Search};
 use super::settings::Settings;
@@ -17,7 +17,7 @@ pub async fn upload(choice: &Choice, args: &UploadArgs) -> Result<()> {
     let agent = Agent::load(software.agent.as_ref().unwrap_or(&AgentChoice::Own))?;
     let (place, _) = Place::find(choice, file.as_ref(), Search::None).await?;
     let architecture = agent.as_ref().map_or(Architecture::OWN, |agent| agent.architecture);
-    let etcd = Etcd::obtain(software.etcd.as_ref().unwrap_or(&etcd::DEFAULT), &software.etcd_source, architecture);
+    let etcd = software.etcd.as_ref().unwrap_or(&etcd::DEFAULT).obtain(&software.etcd_source, architecture);
     let (etcd, template) = (etcd.await?, Upload::template(software.template.unwrap_or_default()));
 
     let mut values = Parameters::default();

@@ -80,7 +80,6 @@ async fn an_update_changes_what_it_is_given_and_replaces_whom_it_names() {
         assert_eq!(fates.iter().filter(|(_, is_kept)| *is_kept == Some(false)).count(), replaced, "{flags}");
     }
     assert_eq!(*desk.fake.cloud().stack(STACK).unwrap().tags(), [("team".into(), "edge".into())].into());
-    desk.run("deploy --dry-run --etcd 3.4").await.says(1, "keep its minor version");
     desk.run("deploy --dry-run --parameter AgentConfig=etcd.peer_port=7001").await.says(1, "do not open");
     let key = "volume.kms_key='arn:aws:kms:us-east-1:123456789012:key/1234abcd-12ab-34cd-56ef-1234567890ab'";
     desk.run(&format!("deploy --dry-run --parameter AgentConfig={key}")).await.says(1, "VolumeKmsKeyArn is fixed");
@@ -126,4 +125,20 @@ async fn a_lost_reply_an_outage_and_a_closed_laptop_lose_nothing() {
     let (ran, ()) = tokio::join!(desk.run(&again), agents);
     ran.says_all(0, &["Following what is under way", "etcd-2: updated", "there is nothing to change"]);
     assert_eq!(desk.fake.count("UpdateStack"), updates);
+}
+
+#[tokio::test]
+async fn single_keys_are_set_over_the_rest_of_the_config() {
+    let desk = Desk::start().await;
+    desk.write("berth.toml", "etcd.quota = '1GiB'\nvolume.size = '30GiB'\nvolume.tags = { team = 'core' }");
+    desk.create("--config berth.toml").await;
+    let flags = "--set volume.size=50GB --set volume.iops=4000 --set maintenance.hold_scale_in=true --unset etcd.quota";
+    desk.update(flags).await.says(0, "Raise each member's volume to 47 GiB and 4000 IOPS, in place");
+    let parameters = desk.parameters();
+    let expected = "volume = { iops = 4000, tags = { team = 'core' } }\nmaintenance.hold_scale_in = true";
+    assert_eq!(parameters["AgentConfig"].parse::<toml::Table>(), expected.parse());
+    assert_eq!(parameters["VolumeSize"], "47");
+
+    desk.run(&format!("deploy {flags}")).await.says(0, "there is nothing to change");
+    desk.run("deploy --dry-run --set volume.size=40GiB").await.says(0, "Only new volumes get 40 GiB");
 }

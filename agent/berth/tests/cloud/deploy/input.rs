@@ -23,6 +23,13 @@ async fn bad_flags_are_told_with_their_way_out_and_change_nothing() {
         ("--address dns", 1, "needs `address.domain`"),
         ("--agent script", 1, "cannot use script as the agent: it is not a Linux program"),
         ("--agent .", 1, "not a regular file"),
+        ("--set etcd.qouta=1GiB", 1, "etcd.qouta: unknown key"),
+        ("--set etcd.quota=1GiB --unset etcd.quota", 1, "both name etcd.quota"),
+        ("--set volume.size=big", 1, "--set volume.size"),
+        ("--set bucket=other", 1, "use --bucket"),
+        ("--unset address.domain", 1, "the stack's parameter DomainName"),
+        ("--template pool --set volume.type=io2", 1, "no parameter for volume.type"),
+        ("--from missing.db", 1, "missing.db"),
         ("--stack 9_lives", 2, "a stack's name"),
         ("--confirm prod", 1, "--confirm names prod"),
     ] {

@@ -1,12 +1,16 @@
 //! `berth deploy`, `upload` and `destroy`, on the shipped templates. Stand-ins play the agents, and a file's header
 //! plays a program.
 
+mod advised;
+mod borrowing;
 mod changes;
 mod checks;
+mod crew;
 mod destroy;
 mod input;
 mod stand_ins;
 mod upload;
+mod versions;
 
 use std::collections::BTreeMap;
 use std::process::Stdio;

@@ -1,13 +1,15 @@
 //! Whether the cluster, as it runs or as it was left, can take the deployment.
 
 use anyhow::{Result, bail};
+use berth_core::config::Config;
 use berth_core::model::{BerthName, Fault};
 use berth_core::observe::{BucketRecord, Usage, VolumeState};
-use berth_core::record::{Berth, Record};
+use berth_core::record::{Berth, Record, Wiring};
 use berth_core::status::{Health, majority};
+use jiff::Timestamp;
 
 use super::{Check, Findings, Subject, list};
-use crate::cli::status::Look;
+use crate::cli::deploy::standing::Standing;
 use crate::cli::target::Target;
 
 /// For a cluster that has no stack. No flag overrules this: a second set of instances would fight the first.
@@ -23,10 +25,20 @@ pub async fn ensure_stopped(target: &Target) -> Result<()> {
     Ok(())
 }
 
+/// No flag overrules this either: the berths could not reach the members that they are to join.
+pub fn ensure_same_wiring(standing: &Standing, config: &Config) -> Result<()> {
+    match standing.record.as_ref().and_then(|record| record.wiring).filter(|_| standing.is_adopting()) {
+        Some(wiring) if wiring != Wiring::of(config) => {
+            bail!("the cluster that is being taken over needs {wiring}; put that in the config")
+        }
+        _ => Ok(()),
+    }
+}
+
 /// Agents never found a cluster over what an earlier one left. Where they could not resume it either, a new stack would
 /// wait until its timeout, unless somebody asks for a recovery.
 pub(super) async fn remains(subject: &Subject<'_>, found: &mut Findings) -> Result<(), Fault> {
-    if subject.running.is_some() {
+    if subject.running.is_some() || subject.imports {
         return Ok(());
     }
     let target = &subject.place.target;
@@ -41,6 +53,13 @@ pub(super) async fn remains(subject: &Subject<'_>, found: &mut Findings) -> Resu
     match record {
         BucketRecord::Unreadable(bad) => found.refuse(Check::Data, format!("{url}: {bad}")),
         BucketRecord::Present { record, .. } if record.cluster_id().is_none() => {}
+        BucketRecord::Present { record, .. } if record.adoption.is_some() => {
+            let names = list(record.adoption.iter().flat_map(|adoption| &adoption.members).map(|member| &member.name));
+            found.warn(Check::Data, format!("{cluster} takes over a running cluster, whose members are {names}"));
+            if record.pause_at(Timestamp::now()).is_some() {
+                found.refuse(Check::Health, "the takeover is paused, and no berth would join; run `berth resume`");
+            }
+        }
         BucketRecord::Present { record, .. } => match (record.recovery(), outlook(subject, &record).await?) {
             (Some((request, _)), _) => found.warn(Check::Data, format!("{cluster} begins with {}", request.order)),
             (None, Outlook::Resumes) => {
@@ -117,7 +136,7 @@ async fn outlook(subject: &Subject<'_>, record: &Record) -> Result<Outlook, Faul
 pub(super) async fn health(subject: &Subject<'_>, found: &mut Findings) -> Result<(), Fault> {
     let Some(running) = subject.running.filter(|_| subject.place.has_bucket) else { return Ok(()) };
     let target = &subject.place.target;
-    let status = Look::at(target).await?.status(target);
+    let Some(status) = &subject.standing.map_err(Fault::clone)?.status else { return Ok(()) };
     if let Some(pause) = &status.pause {
         let why =
             format!("the cluster is paused until {:.0}, and no member would move; run `berth resume`", pause.until);
@@ -135,4 +154,15 @@ pub(super) async fn health(subject: &Subject<'_>, found: &mut Findings) -> Resul
         found.refuse(Check::Zones, format!("a sole member cannot leave {zone}, where its volume is; grow to 3 first"));
     }
     Ok(())
+}
+
+/// Agents can hold a scale-in back, and a stack cannot: it terminates the instances at once.
+pub(super) fn window(subject: &Subject<'_>, found: &mut Findings) {
+    let shrinks = subject.running.is_some_and(|running| subject.wanted.size() < running.size()) && !subject.is_borrowed;
+    let upkeep = subject.standing.iter().flat_map(|it| &it.reports).filter_map(|report| report.upkeep.as_ref());
+    if let Some(opens) = upkeep.filter(|it| shrinks && it.holds_scale_in).filter_map(|it| it.window_opens).min() {
+        let why =
+            format!("maintenance.hold_scale_in keeps every member until the window opens; run this at {opens:.0}");
+        found.refuse(Check::Window, why);
+    }
 }

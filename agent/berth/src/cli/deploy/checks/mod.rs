@@ -6,14 +6,16 @@ mod network;
 
 use std::collections::BTreeMap;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use berth_core::model::{BerthName, Fault, FaultKind};
 use clap::ValueEnum;
 
-pub use self::cluster::ensure_stopped;
-use super::parameters::Parameters;
+pub use self::cluster::{ensure_same_wiring, ensure_stopped};
+use super::draft::Draft;
+use super::parameters::{INSTANCE_TYPE, MEMBERS, Parameters};
 use super::place::Place;
 use super::software::Agent;
+use super::standing::Standing;
 use crate::aws::{Site, Subnet};
 use crate::cli::output::note;
 
@@ -28,6 +30,7 @@ pub enum Check {
     Quota,
     Route,
     Software,
+    Window,
     Zones,
 }
 
@@ -43,6 +46,11 @@ pub struct Subject<'a> {
     /// `None` unless one is to be uploaded.
     pub agent: Option<&'a Agent>,
     pub uploads_etcd: bool,
+    pub standing: Result<&'a Standing, &'a Fault>,
+    /// `--from` has been checked against all that an earlier cluster left.
+    pub imports: bool,
+    /// The members beyond the first are.
+    pub is_borrowed: bool,
 }
 
 #[derive(Default)]
@@ -90,6 +98,54 @@ pub async fn run(subject: &Subject<'_>, ignored: &[Check]) -> Result<()> {
         (Check::Data, cluster::remains(subject, &mut found).await),
         (Check::Health, cluster::health(subject, &mut found).await),
     ];
+    cluster::window(subject, &mut found);
+    conclude(found, outcomes, ignored)
+}
+
+/// Growing a sole member's cluster is an update of its own, on the old settings. `grown` has those, and their subnets.
+pub async fn run_for_growth(
+    place: &Place,
+    site: &Site,
+    grown: (&Parameters, &BTreeMap<BerthName, Subnet>),
+    draft: &Draft,
+    ignored: &[Check],
+) -> Result<()> {
+    let ((wanted, subnets), unknown) = (grown, Standing::default());
+    let mut sole = wanted.clone();
+    sole.set(MEMBERS, 1);
+    let (running, standing) = (Some(&sole), Ok(&unknown));
+    let subject = Subject {
+        place,
+        site,
+        wanted,
+        running,
+        subnets,
+        agent: None,
+        uploads_etcd: false,
+        standing,
+        imports: false,
+        is_borrowed: false,
+    };
+    let mut found = Findings::default();
+    let mut outcomes = vec![
+        (Check::Route, network::routes(&subject, &mut found).await),
+        (Check::Quota, network::elastic_ips(&subject, &mut found).await),
+        (Check::InstanceType, machine::offerings(&subject, &mut found).await),
+        (Check::Architecture, machine::architectures(&subject, &mut found).await),
+        (Check::Software, machine::kept_software(&subject, &mut found).await),
+    ];
+    if draft.parameters.get(INSTANCE_TYPE) != wanted.get(INSTANCE_TYPE) {
+        let changed = Subject { wanted: &draft.parameters, ..subject };
+        outcomes.push((Check::InstanceType, machine::offerings(&changed, &mut found).await));
+    }
+    conclude(found, outcomes, ignored).context("etcd-1 and etcd-2 could not join first; --no-borrow does without them")
+}
+
+fn conclude(
+    mut found: Findings,
+    outcomes: impl IntoIterator<Item = (Check, Result<(), Fault>)>,
+    ignored: &[Check],
+) -> Result<()> {
     outcomes.into_iter().for_each(|(check, outcome)| found.unless_unanswered(check, outcome));
 
     let (overruled, errors): (Vec<_>, Vec<_>) = found.errors.iter().partition(|(check, _)| ignored.contains(check));

@@ -22,7 +22,7 @@ pub(super) fn zones(Subject { wanted, subnets, .. }: &Subject<'_>, found: &mut F
     if wanted.layout() == Layout::Pool && shares.len() == 2 {
         found.refuse(Check::Zones, "a pool needs three zones, or one; for any other spread use --template cluster");
     } else if size == 1 {
-        found.warn(Check::Zones, "a sole member is down whenever its instance is replaced, and has no second copy");
+        found.warn(Check::Zones, "a sole member is down whenever its instance fails, and has no second copy");
     } else if let Some((zone, share)) = shares.iter().find(|(_, share)| **share >= majority(size)) {
         let why = format!("{zone} holds {share} of {size} members, so its failure stops etcd; use three zones");
         found.warn(Check::Zones, why);
