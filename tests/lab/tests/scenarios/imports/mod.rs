@@ -8,6 +8,7 @@ use std::path::Path;
 
 use berth_lab::harness::*;
 use etcd_client::{DeleteOptions, PutOptions};
+use serde_json::Value;
 
 use crate::deploy::deploy;
 
@@ -16,6 +17,18 @@ fn save(lab: &Lab, endpoint: &str, folder: &Path) -> (Vec<u8>, i64) {
     let file = folder.join("snapshot");
     lab.sh(&format!("ETCDCTL_ENDPOINTS={endpoint} etcdctl snapshot save {}", file.display())).ok();
     (fs::read(&file).unwrap(), berth_backup::inspect(&File::open(&file).unwrap()).unwrap().revision)
+}
+
+/// A role with the operator's rights, and those that docs/importing.md asks for.
+fn add_importer(lab: &Lab, prefix: &str) {
+    let manual = include_str!("../../../../../docs/importing.md");
+    let added = manual.split_once("```json").unwrap().1.split_once("```").unwrap().0;
+    let added: Vec<Value> = serde_json::from_str(&added.replace("BUCKET", BUCKET).replace("PREFIX", prefix)).unwrap();
+    let mut policy: Value = serde_json::from_str(&lab.berth(&["iam", "operator"]).ok()).unwrap();
+    policy["Statement"].as_array_mut().unwrap().extend(added);
+    lab.put_role("importer", &policy.to_string());
+    // HeadBucket tells the region even so.
+    lab.expect_denial("assumed-role/importer/session: s3:ListBucket");
 }
 
 /// Asserts that every member began this epoch with the keys of `then`.
@@ -52,8 +65,9 @@ fn a_gardener_chain_in_s3_and_a_kops_folder_replace_a_running_clusters_data() {
     let missing = format!("v2/{}.gz", foreign::delta_name(&(base..=base + 1)));
     let bytes = chain.remove(&missing).unwrap();
     chain.iter().for_each(|(name, bytes)| lab.put_object(&format!("shoot/{name}"), bytes));
-    let restore = |source: &str| lab.berth(&["restore", "--confirm", CLUSTER, "--from", source]);
-    let (in_s3, everyone) = (format!("s3://{BUCKET}/shoot"), lab.bystanders(&["etcd-0", "etcd-1", "etcd-2"]));
+    add_importer(&lab, "shoot");
+    let restore = |source: &str| lab.exec_as("importer", &["berth", "restore", "--confirm", CLUSTER, "--from", source]);
+    let (in_s3, everyone) = (format!("s3://{BUCKET}/shoot/"), lab.bystanders(&["etcd-0", "etcd-1", "etcd-2"]));
 
     let refusal = restore(&in_s3).failed();
     assert!(refusal.contains(&format!("the last that can be reached is {base};")), "{refusal}");
