@@ -88,8 +88,10 @@ pub fn version_of(program: &Path) -> Result<EtcdVersion> {
 
 /// For a worker's thread, and a program that only the bucket vouches for. It gets no more rights than etcd has.
 pub fn version_as(owner: Owner, program: &Path, runtime: &Handle) -> Result<EtcdVersion> {
+    // The child has none of the descriptors that a path on the volume leads through.
+    let program = program.canonicalize()?;
     once_written(|| {
-        let mut command = ask_version(program);
+        let mut command = ask_version(&program);
         command.uid(owner.uid).gid(owner.gid);
         runtime.block_on(tool::run(command, VERSION_DEADLINE))
     })

@@ -5,8 +5,9 @@ use std::os::unix::net::UnixStream;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
+use berth_core::config::printable;
 
-use super::{Answer, socket_path};
+use super::{Answer, NOT_RELOADED, socket_path};
 
 /// Less than the 90 s that systemd allows.
 const DEADLINE: Duration = Duration::from_mins(1);
@@ -27,7 +28,10 @@ pub fn reload_agent() -> Result<()> {
                 let mut said = Vec::new();
                 match agent.read_to_end(&mut said).ok().and_then(|_| serde_json::from_slice(&said).ok()) {
                     Some(Answer::InEffect) => return Ok(()),
-                    Some(Answer::Refused(why)) => bail!(why),
+                    Some(Answer::Refused(why)) => {
+                        why.lines().for_each(|problem| eprintln!("{}", printable(problem)));
+                        bail!(NOT_RELOADED);
+                    }
                     None => {}
                 }
             }

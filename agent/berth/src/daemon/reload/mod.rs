@@ -26,12 +26,14 @@ use crate::config_file;
 use crate::host::{Paths, files};
 
 const ACCEPT_RETRY: Duration = Duration::from_secs(1);
+const NOT_RELOADED: &str = "the agent goes on with the config that it has";
 
 /// To connect is to ask. A changed config gets no answer: the connection ends when the agent starts over.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 enum Answer {
     InEffect,
+    /// With a problem on each line.
     Refused(String),
 }
 
@@ -74,13 +76,13 @@ impl Reloads {
                     return handover.ending(asker);
                 }
                 Ok(None) => Answer::InEffect,
-                Err(error) => Answer::Refused(format!("{error:#}\nthe agent goes on with the config that it has")),
+                Err(error) => Answer::Refused(format!("{error:#}")),
             };
             match (asker, answer) {
                 // One that has gone needs no answer.
                 (Some(mut asker), it) => drop(asker.write_all(&serde_json::to_vec(&it).unwrap_or_default()).await),
                 (None, Answer::InEffect) => info!("the config in {} is in effect", self.path.display()),
-                (None, Answer::Refused(why)) => why.lines().for_each(|line| error!("{line}")),
+                (None, Answer::Refused(why)) => why.lines().chain([NOT_RELOADED]).for_each(|line| error!("{line}")),
             }
         }
     }

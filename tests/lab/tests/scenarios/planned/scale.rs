@@ -80,13 +80,7 @@ fn three_to_seven_and_by_the_tag_alone_back_to_five() {
     lab.assert_untouched(&three);
 
     let (five, group) = (lab.bystanders_besides(&["etcd-5", "etcd-6"]), group_of(&lab, &observer));
-    let tag = [
-        ("Tags.member.1.ResourceId", &*group),
-        ("Tags.member.1.Key", "berth:size"),
-        ("Tags.member.1.Value", "5"),
-        ("Tags.member.1.PropagateAtLaunch", "false"),
-    ];
-    lab.aws("autoscaling", "CreateOrUpdateTags", &tag);
+    tag_size(&lab, &group, "5");
     wait_for_size(&lab, 5);
     for leaver in &seven.berths[5..] {
         lab.wait_until("the volume to be let go", || is_retired(&lab, leaver));
