@@ -1,5 +1,6 @@
 //! A stack's life by `berth deploy` and `berth destroy`. Its updates are in `planned` and `healing::zones`.
 
+mod borrowing;
 mod cluster;
 mod pool;
 
