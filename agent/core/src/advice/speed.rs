@@ -51,6 +51,7 @@ pub(super) fn rates(members: &[Member], advice: &mut Advice) -> u64 {
             Some(_) => "fsync is slow though the volumes are below their limits, so more IOPS would not help. Look at \
                         the instance type's EBS bandwidth, or change the volumes to io2."
                 .into(),
+            None if members.iter().any(|it| it.volume.is_none()) => "fsync is slow, and the IOPS are unknown.".into(),
             None => "fsync is slow, and the volumes have no IOPS to set. gp3 and io2 have.".into(),
         });
     }

@@ -89,6 +89,7 @@ const CASES: &[Case] = &[
     ("throughput beyond the iops", |m| { m.usage.throughput_mib = load(500); m.volume.as_mut().unwrap().throughput = Some(600) }, "volume.size=20GiB volume.iops=4000 volume.throughput=1000", ""),
     ("slow and not busy", |m| m.usage.fsync_p99_micros = Some(25_000), "", "more IOPS would not help"),
     ("slow on gp2", |m| (m.usage.fsync_p99_micros, m.volume) = (Some(25_000), Some(Capacity { size_gib: 20, ..Capacity::default() })), "", "no IOPS to set"),
+    ("slow and undescribed", |m| (m.usage.fsync_p99_micros, m.volume) = (Some(25_000), None), "", "IOPS are unknown"),
     ("slow but seldom", |m| (m.usage.fsync_p99_micros, m.usage.fsyncs) = (Some(25_000), 50), "", ""),
 ];
 

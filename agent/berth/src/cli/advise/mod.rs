@@ -51,6 +51,10 @@ pub(super) async fn run(target: &Target, args: &AdviseArgs) -> Result<()> {
     }
     ensure!(!members.is_empty(), "no member has been measured; see `berth status`. {}", notes.join(" "));
 
+    if reports.iter().any(|it| it.is_fresh() && it.report.upkeep.as_ref().is_some_and(|upkeep| upkeep.no_space)) {
+        notes.push("etcd refuses writes for NOSPACE. Once the data fits the quota, `berth defrag` clears that.".into());
+    }
+
     let mut advice = advice::advise(&members, is_complete);
     advice.notes.append(&mut notes);
     let answer = Answer { command: command(target, &advice), advice };

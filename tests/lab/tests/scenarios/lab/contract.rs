@@ -38,7 +38,7 @@ fn up_gives_a_cluster_that_the_client_hosts_tools_reach() {
     script.lab(&["exec", "--", "berth", "status"]).ok();
     let members = script.lab(&["exec", "--", "etcdctl", "endpoint", "status"]).ok();
     assert_eq!(members.lines().filter(|member| member.contains(", 3.4.")).count(), 3, "{members}");
-    let offered = script.lab(&["exec", "--", "sh", "-c", "ls $BERTH_ETCD_SOURCE/*/etcd"]).ok();
+    let offered = script.lab(&["exec", "--", "sh", "-c", r#"ls "$BERTH_ETCD_SOURCE"/*/etcd"#]).ok();
     assert!(offered.contains("/3.4.") && offered.contains("/3.5."), "{offered}");
     let metrics = script.lab(&["exec", "--on", "etcd-2", "--", "curl", "-fsS", "http://localhost:2381/metrics"]).ok();
     assert!(metrics.contains("etcd_server_quota_backend_bytes 1.6777216e+07"));
