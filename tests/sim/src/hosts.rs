@@ -7,7 +7,7 @@ use berth_core::observe::{Exit, Me, Source};
 
 use crate::clock::{Millis, SECOND};
 use crate::etcd::{Launch, Node};
-use crate::site::{Machine, MediumId, Mount, Nic, System};
+use crate::site::{Culprit, Machine, MediumId, Mount, Nic, Stall, Symptom, System};
 use crate::world::{Event, World};
 
 /// `TimeoutStopSec` of `berth.service`.
@@ -106,6 +106,7 @@ impl World<'_> {
             id,
             notes: Notes::new(me.instance.clone()),
             me,
+            setup: self.site.setup.clone(),
             skew: self.rng.i64(-200..200),
             bad_image: self.bad_images > 0,
             held: None,
@@ -194,14 +195,33 @@ impl World<'_> {
         } else if self.site.config.tls.enabled && machine.leaves().is_none() {
             return self.etcd_died(node, EtcdDeath::Unknown);
         }
+        let flaw = machine.service().and_then(|it| self.site.flaw_in(&it.with, self.site.media[medium].berth));
+        match flaw.map(|flaw| (flaw.shows, flaw.of)) {
+            Some((Symptom::Exits, Culprit::Flag(_))) => return self.etcd_died(node, EtcdDeath::BadFlag { name: None }),
+            Some((Symptom::Exits, Culprit::Etcd(_))) => return self.etcd_died(node, EtcdDeath::Unknown),
+            Some((Symptom::NeverServes { tells_version }, _)) => {
+                self.site
+                    .system(node)
+                    .service
+                    .iter_mut()
+                    .for_each(|it| it.stall = Some(Stall::Wedged { tells_version }));
+            }
+            Some(_) => {
+                let delay = self.rng.u64(..3 * SECOND);
+                self.after(delay, Event::EtcdDown { node, pid });
+            }
+            None => {}
+        }
+        let version = launch.version;
         let data = self.site.media[medium].files().and_then(|files| files.wal);
         let started = self.etcd.start(node, data, launch, self.site.now, &mut self.site);
         let files = self.site.media[medium].files_mut().expect("it is mounted");
-        files.has_data = true;
+        (files.has_data, files.defragmenting) = (true, false);
         match started {
             Ok(wal) => {
                 files.wal = Some(wal);
                 self.judge_run(node, wal);
+                self.judge_version_run(self.etcd.wal(wal).member, version);
             }
             Err(death) => self.etcd_died(node, death),
         }
@@ -212,8 +232,9 @@ impl World<'_> {
         self.etcd.kill(node);
         self.rewire();
         let Some(system) = &mut self.site.machines[node].system else { return };
-        if system.service.take().is_some() {
-            system.exit = Some(Exit { death: death.clone(), status: "exit status 1".into() });
+        if let Some(service) = system.service.take() {
+            system.exit = Some(Exit { death: death.clone(), status: "exit status 1".into(), with: service.with });
+            self.tally.add("exits for newer data", (death == EtcdDeath::NewerData).into());
             self.tell_of(node, format_args!("etcd dies ({death:?})"));
             self.nudge(node, Source::Unit);
         }

@@ -4,8 +4,11 @@ use std::time::Duration;
 
 use berth_cloud::Delays;
 use berth_core::config::{AddressKind, Config, Filesystem, ManagedRecords, Secret, VolumeConfig};
+use berth_core::etcd::EtcdVersion;
 use berth_core::model::Size;
 use fastrand::Rng;
+
+use crate::site::digest_of;
 
 pub const DOMAIN: &str = "sim.internal";
 pub const LAUNCH_HOOK: &str = "berth-arrive";
@@ -26,6 +29,21 @@ pub struct Layout {
     pub backups: bool,
     /// `recovery.automatic`.
     pub automatic: bool,
+    /// The one that the cluster is founded with.
+    pub etcd: EtcdVersion,
+    pub pin: Pin,
+    /// `maintenance.defrag_percent` is set.
+    pub defragments: bool,
+}
+
+/// How the first config names its etcd.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Pin {
+    None,
+    /// The image brings it.
+    Version,
+    /// The agent fetches it from the bucket.
+    Digest,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -78,6 +96,9 @@ impl Default for Layout {
             filesystem: Filesystem::Ext4,
             backups: false,
             automatic: false,
+            etcd: EtcdVersion::new(3, 5, 28),
+            pin: Pin::None,
+            defragments: false,
         }
     }
 }
@@ -118,6 +139,10 @@ impl Layout {
         config.volume = (self.shape == Shape::GroupPerBerth).then(VolumeConfig::default);
         config.disk.filesystem = self.filesystem;
         (config.backup.enabled, config.recovery.automatic) = (self.backups, self.automatic);
+        config.etcd.version = (self.pin != Pin::None).then_some(self.etcd);
+        config.etcd.sha256 = (self.pin == Pin::Digest).then(|| digest_of(self.etcd));
+        config.maintenance.defrag_percent = self.defragments.then_some(50);
+        config.upgrade.soak = seconds(if self.pace == Pace::Typical { 60 } else { 15 });
         match self.tls {
             Tls::Off => config.tls.enabled = false,
             Tls::Managed => {}
@@ -147,6 +172,9 @@ impl Layout {
             (config.lifecycle.heartbeat_interval, config.lifecycle.successor_grace) = (seconds(8), seconds(20));
             config.etcd.start_timeout = seconds(60);
             config.signal.failure_after = seconds(240);
+            let maintenance = &mut config.maintenance;
+            (maintenance.trial, maintenance.defrag_pause) = (seconds(4), seconds(2));
+            maintenance.restart_timeout = seconds(20);
             let healing = &mut config.healing;
             (healing.fence_after, healing.fence_interval) = (seconds(12), seconds(30));
             (healing.learner_timeout, healing.size_steady_for) = (seconds(15), seconds(3));
@@ -165,6 +193,8 @@ impl Layout {
                 volume_create: typical.volume_create / 10,
                 volume_attach: typical.volume_attach / 10,
                 volume_detach: typical.volume_detach / 10,
+                volume_resize: typical.volume_resize / 10,
+                volume_optimize: typical.volume_optimize / 10,
                 interface_attach: typical.interface_attach / 10,
                 interface_detach: typical.interface_detach / 10,
                 interface_lag: typical.interface_lag / 10,

@@ -22,6 +22,7 @@ use std::fmt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use berth_core::check::Violation;
+use berth_core::etcd::EtcdVersion;
 use berth_core::model::Report;
 use berth_core::observe::{Me, Reading};
 use berth_core::step::{Outcome, Step};
@@ -29,9 +30,12 @@ use berth_core::step::{Outcome, Step};
 pub use batch::{Batch, run_seeds};
 pub use clock::{Millis, SECOND};
 pub use judge::{Encore, Ending};
-pub use layout::{Layout, Pace, Shape, Tls};
+pub use layout::{Layout, Pace, Pin, Shape, Tls};
+pub use site::{Culprit, Flaw, Symptom};
 pub use tally::Tally;
-pub use trouble::{Blow, Deed, FIRST_RECOVERY_SEED, Harm, Mishap, Stranger, Weather};
+pub use trouble::{
+    Blow, Deed, FIRST_RECOVERY_SEED, FIRST_UPGRADE_SEED, Harm, Mishap, Rollout, Stranger, Upkeep, Weather, Wish,
+};
 
 use story::Story;
 use trouble::Rescuer;
@@ -75,6 +79,8 @@ pub enum Failure {
 pub struct Run {
     pub result: Result<Ending, Failure>,
     pub tally: Tally,
+    /// What every member runs at the end, if they all run the same.
+    pub etcd: Option<EtcdVersion>,
     /// Empty unless it was asked for.
     pub story: String,
 }
@@ -110,7 +116,7 @@ impl Scenario {
         }
         world.tally.add("passes of the planner", world.passes);
         world.tally.add("seconds simulated", world.now() / SECOND);
-        Run { result, tally: world.tally, story: world.story.told() }
+        Run { result, etcd: world.common_version(), tally: world.tally, story: world.story.told() }
     }
 
     fn play(&self, world: &mut World<'_>) -> Option<Ending> {

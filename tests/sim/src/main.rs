@@ -17,7 +17,7 @@ struct Arguments {
     /// How many seeds to run
     #[arg(long, value_name = "N", default_value_t = 1000)]
     seeds: u64,
-    /// The first seed. From 1000000 on, each has a restore or a recovery
+    /// The first seed. From 1000000 on, each has a restore or a recovery, and from 2000000 on an upgrade
     #[arg(long, value_name = "S", default_value_t = 0)]
     from: u64,
     /// How many threads to use [default: one for each core]

@@ -1,9 +1,11 @@
 //! One run's whole state, and the passing of its time.
 
 use std::fmt;
+use std::sync::Arc;
 
 use berth_cloud::{Cloud, Hosts, Settings, Time};
 use berth_core::check::Checked;
+use berth_core::etcd::EtcdDeath;
 use fastrand::Rng;
 
 use crate::agent::{Act, Daemon, Work};
@@ -11,10 +13,10 @@ use crate::clock::{DAWN, Millis, Queue, SECOND, millis};
 use crate::deployment::{Deployment, ZONES};
 use crate::etcd::{Call, Etcd, Launch, News, Node, Reply};
 use crate::judge::Judge;
-use crate::layout::{Layout, weighted};
-use crate::site::{Backup, Bucket, Network, Site};
+use crate::layout::{Layout, Pin, weighted};
+use crate::site::{Backup, Bucket, Network, Setup, Site};
 use crate::story::Story;
-use crate::trouble::{Mend, Mishap, Rescuer, Weather};
+use crate::trouble::{Desk, Mend, Mishap, Rescuer, Weather};
 use crate::{Failure, Saboteur, Tally};
 
 pub struct World<'a> {
@@ -35,6 +37,7 @@ pub struct World<'a> {
     pub is_applying_effects: bool,
     pub judge: Judge,
     pub rescuer: Option<Rescuer>,
+    pub desk: Desk,
     pub saboteur: Option<&'a dyn Saboteur>,
     pub rng: Rng,
     pub story: Story,
@@ -68,6 +71,17 @@ pub enum Event {
         pid: u32,
         launch: Box<Launch>,
     },
+    /// Of a flaw that takes a moment to show.
+    EtcdDown {
+        node: Node,
+        pid: u32,
+    },
+    Defragmented {
+        node: Node,
+        pid: u32,
+    },
+    /// The operator looks at how an update or a rollback is going.
+    Desk,
     ClientWrite,
     CutSegments,
     Upload(Node, Box<Backup>),
@@ -96,7 +110,10 @@ impl<'a> World<'a> {
         let catch_up = weighted(&mut rng, &[(6, 300), (3, 2 * SECOND), (1, 7 * SECOND)]);
         let etcd = Etcd::new(millis(config.etcd.election_timeout), catch_up, rng.fork());
         let (bucket, network) = (Bucket::default(), Network::default());
-        let site = Site { now: 0, config: config.into(), cloud, bucket, machines: vec![], media: vec![], network };
+        let config = Arc::new(config);
+        let setup = Setup { config: config.clone(), etcd: deployment.layout.etcd };
+        let (flaws, machines, media) = Default::default();
+        let site = Site { now: 0, config, setup, flaws, cloud, bucket, machines, media, network };
         let mut world = Self {
             site,
             etcd,
@@ -111,6 +128,7 @@ impl<'a> World<'a> {
             is_applying_effects: false,
             judge: Judge::new(),
             rescuer: None,
+            desk: Desk::default(),
             saboteur,
             rng,
             story,
@@ -121,6 +139,9 @@ impl<'a> World<'a> {
             serial: 0,
         };
         world.deployment.grow(&mut world.site);
+        if world.deployment.layout.pin == Pin::Digest {
+            world.upload_etcd(world.site.setup.etcd);
+        }
         world.after(SECOND, Event::ClientWrite);
         if world.site.config.backup.enabled {
             world.after(SECOND, Event::CutSegments);
@@ -205,6 +226,12 @@ impl<'a> World<'a> {
             Event::Agent { node, life, work } => self.work(node, life, work),
             Event::Straggler(act) => drop(self.execute(&act)),
             Event::EtcdUp { node, pid, launch } => self.etcd_up(node, pid, *launch),
+            Event::EtcdDown { node, pid } if self.site.machines[node].pid() == Some(pid) => {
+                self.etcd_died(node, EtcdDeath::Unknown);
+            }
+            Event::EtcdDown { .. } => {}
+            Event::Defragmented { node, pid } => self.end_defragmenting(node, pid),
+            Event::Desk => self.watch_desk(),
             Event::ClientWrite => self.client_write(),
             Event::CutSegments => self.cut_segments(),
             Event::Upload(node, backup) => drop(self.upload(node, *backup)),
@@ -226,6 +253,7 @@ impl<'a> World<'a> {
                 News::Died(node, death) => self.etcd_died(node, death),
                 News::Elected(node) => {
                     self.tally.count("elections");
+                    self.judge.elected = self.site.now;
                     self.tell_of(node, format_args!("etcd leads"));
                 }
             }
@@ -240,6 +268,12 @@ impl<'a> World<'a> {
         if self.etcd.processes.iter().any(|process| !process.current) {
             self.site.network.forget_names();
             self.rewire();
+        }
+        // etcd does this every four seconds, which is the longest pause here.
+        if self.judge.versions.is_in_play {
+            self.etcd.monitor_versions(|from, host| self.site.tells_version(from, host));
+            self.settle_raft();
+            self.follow_versions();
         }
         let open: Vec<_> = self.etcd.processes.iter().filter(|it| it.ready && !it.private).map(|it| it.node).collect();
         let Some(node) = self.rng.choice(open) else { return };

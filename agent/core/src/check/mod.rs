@@ -8,6 +8,7 @@ mod disruption;
 mod epoch;
 mod holder;
 mod telling;
+mod upgrade;
 
 use std::fmt;
 
@@ -20,6 +21,10 @@ pub use epoch::{
 };
 pub use holder::{Release, address_taken, one_berth, volume_released};
 pub use telling::{Idle, success_signal, wait_has_reason};
+pub use upgrade::{
+    Crossing, Defragmentation, Switch, VersionTaken, crossing, defragmentation, defragmentation_cut_short,
+    is_safe_path, switch_keeps_everything, version_taken,
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Promise {
@@ -32,6 +37,8 @@ pub enum Promise {
     LostQuorumIsWaitedOut,
     SignalsTellTheTruth,
     EveryWaitHasAReason,
+    /// The rule of upgrades, which has no number among the promises.
+    ChangesAreTriedFirst,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -61,6 +68,7 @@ impl fmt::Display for Promise {
             Self::LostQuorumIsWaitedOut => "lost quorum is waited out",
             Self::SignalsTellTheTruth => "signals tell the truth",
             Self::EveryWaitHasAReason => "every wait has a reason",
+            Self::ChangesAreTriedFirst => return f.write_str("the rule of upgrades (changes are tried first)"),
         };
         write!(f, "promise {} ({name})", *self as u8)
     }

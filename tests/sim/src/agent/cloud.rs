@@ -26,6 +26,7 @@ fn action(step: &CloudStep) -> (Service, &'static str) {
         CloudStep::CreateVolume { .. } => (Service::Ec2, "CreateVolume"),
         CloudStep::AttachVolume { .. } => (Service::Ec2, "AttachVolume"),
         CloudStep::DetachVolume { .. } => (Service::Ec2, "DetachVolume"),
+        CloudStep::ModifyVolume { .. } => (Service::Ec2, "ModifyVolume"),
         CloudStep::TagVolume { .. } => (Service::Ec2, "CreateTags"),
         CloudStep::AttachInterface { .. } => (Service::Ec2, "AttachNetworkInterface"),
         CloudStep::DetachInterface { .. } => (Service::Ec2, "DetachNetworkInterface"),
@@ -46,6 +47,7 @@ impl World<'_> {
         let machine = &self.site.machines[act.node];
         let (me, primary) = (machine.id.clone(), machine.me.interface.as_str().into());
         let (hosted_zone, is_stack_busy) = (self.deployment.hosted_zone.clone(), self.now() < MINUTE);
+        let is_awaited = self.is_awaited(act.node);
         let (service, action) = action(step);
         let (mut performed, mut syncing) = (None, 0);
         let (outcome, delay) = self.call(act.node, service, action, |cloud, _| {
@@ -60,6 +62,7 @@ impl World<'_> {
                 CloudStep::TagVolume { volume, usage } => {
                     plain(cloud.create_tags(volume.as_str(), &Tags::from([(tag::STATE.into(), usage.to_string())])))
                 }
+                CloudStep::ModifyVolume { .. } => unreachable!("no config asks for more than a volume has"),
                 CloudStep::AttachInterface { interface, index } => {
                     plain(cloud.attach_interface(&interface.as_str().into(), &me, *index))
                 }
@@ -82,6 +85,7 @@ impl World<'_> {
                 CloudStep::PointService { name, ips } => {
                     plain(cloud.change_records(&hosted_zone, &[upsert(name.as_str(), ips)]))
                 }
+                CloudStep::Signal { form: SignalForm::Group, .. } if is_awaited => Ok(Done::Plain),
                 // A stack that is being created waits at its wait conditions, and not at its groups.
                 CloudStep::Signal { .. } if !is_stack_busy => Ok(Done::NothingToDo),
                 CloudStep::Signal { form: SignalForm::Group, .. } => Err(ApiError::validation("it is not waiting")),

@@ -7,6 +7,7 @@ use berth_core::step::{Done, EtcdStep, MemberHash};
 use super::{Act, Timed};
 use crate::clock::{Millis, SECOND};
 use crate::etcd::{Call, Node, Reply, Wires};
+use crate::site::Symptom;
 use crate::world::World;
 
 const PROBE_DEADLINE: Millis = SECOND;
@@ -64,6 +65,13 @@ impl World<'_> {
             EtcdStep::Remove { via, member } => (via, Call::Remove(*member)),
             EtcdStep::UpdatePeerUrl { via, member, peer_url } => (via, Call::UpdatePeerUrl(*member, peer_url)),
             EtcdStep::MoveLeader { via, to } => (via, Call::MoveLeader(*to)),
+            EtcdStep::Downgrade { to, .. } => return self.downgrade(act.node, to.minor),
+            EtcdStep::Defragment { .. }
+            | EtcdStep::Compact { .. }
+            | EtcdStep::Disarm { .. }
+            | EtcdStep::Measure { .. } => {
+                return self.maintain(act, step);
+            }
             EtcdStep::Hash { members, .. } => {
                 let hashes: Option<_> =
                     members.iter().map(|(member, host)| self.hash(act.node, *member, host)).collect();
@@ -85,6 +93,41 @@ impl World<'_> {
             Reply::Refused(why) => (Err(Fault::new(FaultKind::Refused, "a call to etcd", why)), 0),
             Reply::TimedOut => timed_out(),
         }
+    }
+
+    fn downgrade(&mut self, node: Node, minor: u32) -> Timed<Done> {
+        let running = self.dial(node, None).ok().and(self.site.machines[node].service());
+        let reply = match running.map(|service| service.with.version) {
+            None => Reply::TimedOut,
+            Some(version) if self.site.has_flaw(version, Symptom::RefusesDowngrade) => {
+                Reply::Refused("it is not valid")
+            }
+            Some(_) => self.etcd.call(node, Call::Downgrade(minor), self.site.now, &mut self.site),
+        };
+        match reply {
+            _ if self.chance(self.weather.lost_etcd_replies) => timed_out(),
+            Reply::Committed(_) => {
+                self.tally.count("downgrades enabled");
+                (Ok(Done::Plain), 0)
+            }
+            Reply::AlreadySo => (Ok(Done::NothingToDo), 0),
+            Reply::Refused(why) => (Ok(Done::Damaged(why.into())), 0),
+            Reply::TimedOut => timed_out(),
+        }
+    }
+
+    fn maintain(&mut self, act: &Act, step: &EtcdStep) -> Timed<Done> {
+        if self.dial(act.node, None).is_err() {
+            return timed_out();
+        }
+        match step {
+            EtcdStep::Defragment { .. } => self.begin_defragmenting(act),
+            EtcdStep::Measure { .. } => return (Ok(Done::Measured(1 << 20)), 0),
+            EtcdStep::Disarm { .. } => self.tally.add("alarms cleared", std::mem::take(&mut self.etcd.no_space).into()),
+            // The model keeps no history to compact.
+            _ => {}
+        }
+        (Ok(Done::Plain), 0)
     }
 
     fn hash(&mut self, from: Node, member: MemberId, host: &Host) -> Option<MemberHash> {

@@ -1,7 +1,6 @@
 //! Looks at the instance itself, and the steps on its disk, its link and its etcd service.
 
 use berth_core::config::Filesystem;
-use berth_core::etcd::EtcdVersion;
 use berth_core::model::{Fault, FaultKind, Link, VolumeId};
 use berth_core::observe::{Content, Disk, DiskHealth, Focus, HostEtcd, LinkState, Resolution, Running, Unit};
 use berth_core::step::{Done, HostStep, Start};
@@ -27,11 +26,11 @@ pub(super) fn timed<T>(result: Result<T, Setback>) -> Timed<T> {
     result.map_or_else(|(fault, delay)| (Err(fault), delay), |value| (Ok(value), 0))
 }
 
-pub(super) fn host_etcd() -> HostEtcd {
-    HostEtcd::Found { version: EtcdVersion::new(3, 5, 28), directory: "/usr/bin".into() }
-}
-
 impl World<'_> {
+    pub(super) fn host_etcd(&self, node: Node) -> HostEtcd {
+        HostEtcd::Found { version: self.site.machines[node].setup.etcd, directory: "/usr/bin".into() }
+    }
+
     fn focused_device(&self, node: Node, focus: &Focus) -> Option<MediumId> {
         self.site.device(node, &focus.disk.as_ref()?.0)
     }
@@ -130,6 +129,7 @@ impl World<'_> {
             }
             HostStep::SetDataAside => self.write(node, "set the data aside", Files::set_data_aside),
             HostStep::CheckData { .. } => timed(self.check_data(node)),
+            HostStep::GrowFilesystem { .. } => unreachable!("no volume grows here"),
             HostStep::ConfigureLink(link) if !self.set_link(node, link, true) => {
                 timed(Err(failure("configure the link", "no link has that MAC")))
             }
@@ -233,7 +233,7 @@ impl World<'_> {
         files.unclean = true;
         let (pid, system) = (self.serial(), self.site.system(node));
         let trusts = system.leaves.as_ref().map(|leaves| leaves.keys.clone());
-        (system.service, system.exit) = (Some(Service { pid, with: with.clone(), trusts }), None);
+        (system.service, system.exit) = (Some(Service { pid, with: with.clone(), trusts, stall: None }), None);
         let peer_url = with.host.peer_url(&self.site.config);
         let launch =
             Launch { name, peer_url, bootstrap: bootstrap.clone(), version: with.version, private: with.private };

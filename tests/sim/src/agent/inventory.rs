@@ -7,9 +7,9 @@ use berth_cloud::{Service, Tags};
 use berth_core::config::AddressKind;
 use berth_core::model::{Link, tag};
 use berth_core::observe::{
-    Association, Attachment, AttachmentState, Eip, Focus, Group, GroupMember, Groups, Instance, InstanceState,
-    Interface, InterfaceAttachment, Inventory, Lifecycle, NameTag, Notices, PeerAddresses, ServiceEntry, StackState,
-    Usage, Volume, VolumeState, ZoneEntry,
+    Association, Attachment, AttachmentState, Capacity, Eip, Focus, Group, GroupMember, Groups, Instance,
+    InstanceState, Interface, InterfaceAttachment, Inventory, Lifecycle, NameTag, Notices, PeerAddresses, ServiceEntry,
+    StackState, Usage, Volume, VolumeState, ZoneEntry,
 };
 
 use super::Timed;
@@ -125,6 +125,7 @@ pub fn volume(volume: &aws::Volume) -> Volume {
         usage: volume.tags.get(tag::STATE).map(|value| Usage::from_tag(value)),
         from_snapshot: volume.snapshot.is_some(),
         shared: volume.multi_attach,
+        capacity: Capacity { size_gib: volume.size_gib.into(), iops: volume.iops, throughput: volume.throughput },
     }
 }
 

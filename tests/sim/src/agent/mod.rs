@@ -9,6 +9,7 @@ mod gate;
 mod host;
 mod inventory;
 mod recovery;
+mod upkeep;
 
 use std::sync::Arc;
 
@@ -66,6 +67,8 @@ pub enum Work {
     /// A probe of the disk hangs, until the stall ends or this deadline comes.
     Probe(Millis, Box<Focus>),
     Land(Lane),
+    /// The call to the etcd that has this PID has yet to return.
+    Defragmenting(Lane, u32),
     Stepped(Lane, Box<Outcome>),
     Publish(Arc<Report>),
     Published(Box<Result<(), Fault>>),
@@ -120,7 +123,7 @@ impl World<'_> {
         }
         let mut seed = [0; 32];
         self.rng.fill(&mut seed);
-        let agent = Agent::new(self.site.config.clone(), machine.me.clone(), machine.notes.clone(), seed);
+        let agent = Agent::new(machine.setup.config.clone(), machine.me.clone(), machine.notes.clone(), seed);
         self.daemons[node] = Some(Daemon {
             agent,
             life: self.serial(),
@@ -157,7 +160,7 @@ impl World<'_> {
                     self.after(delay, Event::Straggler(act.into()));
                 }
                 Step::Recovery(step) => self.recovery_step_halfway(&act, step),
-                Step::Note(_) | Step::Keys(_) | Step::Host(_) => drop(self.execute(&act)),
+                Step::Note(_) | Step::Keys(_) | Step::Host(_) | Step::Upgrade(_) => drop(self.execute(&act)),
             }
         }
     }
@@ -246,9 +249,14 @@ impl World<'_> {
                 let at = daemon.underway.iter().position(|(other, _)| *other == lane).expect("it is under way");
                 let (_, act) = daemon.underway.swap_remove(at);
                 let (outcome, delay) = self.execute(&act);
-                self.later(node, delay, Work::Stepped(lane, outcome.into()));
+                let goes_on = matches!(act.step, Step::Etcd(EtcdStep::Defragment { .. })) && outcome.is_ok();
+                match self.site.machines[node].pid().filter(|_| goes_on) {
+                    Some(pid) => self.later(node, delay, Work::Defragmenting(lane, pid)),
+                    None => self.later(node, delay, Work::Stepped(lane, outcome.into())),
+                }
                 self.trip(node);
             }
+            Work::Defragmenting(lane, pid) => self.await_defragmenting(node, lane, pid),
             Work::Stepped(lane, outcome) => {
                 if outcome.is_ok() && matches!(lane, Lane::Holding | Lane::Member) {
                     daemon.explained_at = now;
@@ -308,7 +316,7 @@ impl World<'_> {
             Step::Host(HostStep::Format { .. } | HostStep::CheckData { .. }) => self.rng.u64(100..SECOND),
             Step::Host(HostStep::StopEtcd) => self.rng.u64(10..300) + self.lag(),
             Step::Recovery(RecoveryStep::Discard) => self.lag(),
-            Step::Recovery(_) => self.rng.u64(100..3 * SECOND),
+            Step::Recovery(_) | Step::Upgrade(_) => self.rng.u64(100..3 * SECOND),
             _ => self.lag(),
         };
         let mounted = self.site.machines[node].mounted();
@@ -388,7 +396,7 @@ impl World<'_> {
             Source::Link => (Ok(self.link(node, focus).into()), 0),
             Source::Resolution => (Ok(self.resolution(focus).into()), 0),
             Source::Tls => (Ok(self.tls(node).into()), 0),
-            Source::HostEtcd => (Ok(host::host_etcd().into()), 0),
+            Source::HostEtcd => (Ok(self.host_etcd(node).into()), 0),
             Source::Unit => (Ok(self.unit(node).into()), 0),
             Source::Local => reading(self.local(node)),
             Source::Peers => reading(self.peers(node, focus)),
@@ -421,6 +429,7 @@ impl World<'_> {
             Step::Host(step) => self.host_step(node, step),
             Step::Etcd(step) => self.etcd_step(act, step),
             Step::Recovery(step) => self.recovery_step(act, step),
+            Step::Upgrade(step) => self.upgrade_step(act, step),
         };
         match &outcome {
             Ok(Done::Plain) => {}

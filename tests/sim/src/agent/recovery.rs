@@ -160,6 +160,7 @@ impl World<'_> {
         if self.site.machines[node].mounted().is_some_and(|medium| self.site.media[medium].full) {
             return Ok(Err("the volume is full".into()));
         }
+        self.find_binaries(node, &[staging.etcd, staging.source_etcd.unwrap_or(staging.etcd)])?;
         let source = match self.source(node, &staging.from)? {
             Ok(source) => source,
             Err(why) => {
@@ -168,13 +169,15 @@ impl World<'_> {
             }
         };
         let peer_url = staging.host.peer_url(&self.site.config);
-        let wal = self.etcd.found(&peer_url, staging.epoch.token.as_str(), staging.first_revision);
+        let revision = source.map_or(IMPORTED_REVISION, |log| self.etcd.logs[log].revision);
+        let first = staging.first_revision.unwrap_or(revision);
+        let wal = self.etcd.found(&peer_url, staging.epoch.token.as_str(), first, staging.etcd);
         let note = Staged {
             format: Staged::FORMAT,
             staging: staging.clone(),
             cluster_id: self.etcd.wal(wal).cluster,
             member: self.etcd.wal(wal).member,
-            revision: source.map_or(IMPORTED_REVISION, |log| self.etcd.logs[log].revision),
+            revision,
             db_bytes: 1 << 20,
         };
         let prepared = Prepared { note, wal: Some(wal), source };

@@ -21,6 +21,8 @@ pub enum Call<'a> {
     Remove(MemberId),
     UpdatePeerUrl(MemberId, &'a str),
     MoveLeader(MemberId),
+    /// To this minor.
+    Downgrade(u32),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -47,7 +49,10 @@ impl Etcd {
             raft_index: committed.index,
             applied_index: committed.index,
             revision: committed.revision,
-            db_bytes: 1 << 20,
+            db_bytes: (1 << 20) + wal.unused_bytes,
+            db_used_bytes: 1 << 20,
+            no_space: self.no_space,
+            storage: wal.storage.filter(|_| process.version.minor > 5).map(|minor| (3, minor)),
             members: (process.current && !learner).then(|| wal.roster.members.clone()),
         })
     }
@@ -67,7 +72,8 @@ impl Etcd {
                 (self.steady_voters(at, &roster, now) < roster.voters().count()).then_some(UNHEALTHY)
             }
             Call::Remove(member) => self.refuses_removal(at, member, &roster, now),
-            Call::Write | Call::Promote(_) | Call::UpdatePeerUrl(..) => None,
+            Call::Write => self.no_space.then_some(Reply::Refused("database space exceeded")),
+            Call::Promote(_) | Call::UpdatePeerUrl(..) | Call::Downgrade(_) => None,
         };
         let Some(leader) = leader.filter(|_| refusal.is_none()) else { return refusal.unwrap_or(Reply::TimedOut) };
         let entry = match self.proposal(leader, call, now) {
@@ -105,6 +111,7 @@ impl Etcd {
         let has_url = |url: &str| roster.members.iter().find(|member| member.peer_url == url);
         let next = match call {
             Call::Write | Call::MoveLeader(_) => return Ok(Proposal::Write),
+            Call::Downgrade(minor) => return self.downgrade(leader, minor),
             // Raft drops a change of membership while another is pending.
             _ if !self.logs[wal.last].roster.is_same(roster) || !self.processes[leader].current => {
                 return Err(Reply::TimedOut);

@@ -9,6 +9,8 @@ use berth_core::etcd::Damage;
 use berth_core::model::{ClusterId, MemberId};
 use berth_core::observe::Member;
 
+use super::ClusterVersion;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct EntryId(usize);
 
@@ -22,6 +24,7 @@ pub struct Entry {
     pub revision: i64,
     /// The membership once this entry is applied.
     pub roster: Roster,
+    pub version: ClusterVersion,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -34,6 +37,7 @@ pub enum Proposal {
     Nothing,
     Write,
     Roster(Roster),
+    Version(ClusterVersion),
 }
 
 pub struct Logs(Vec<Entry>);
@@ -53,6 +57,10 @@ pub struct Wal {
     pub tainted: bool,
     /// It has lost entries that it had acknowledged. No offline check can see that.
     pub cut_short: bool,
+    /// The minor whose format its database has. etcd notes that from 3.6 on.
+    pub storage: Option<u32>,
+    /// What a defragmentation would free.
+    pub unused_bytes: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -108,7 +116,8 @@ impl Roster {
 impl Logs {
     pub fn new() -> Self {
         let empty = EntryId::EMPTY;
-        Self(vec![Entry { parent: empty, origin: empty, index: 0, term: 0, revision: 1, roster: Roster::default() }])
+        let (roster, version) = Default::default();
+        Self(vec![Entry { parent: empty, origin: empty, index: 0, term: 0, revision: 1, roster, version }])
     }
 
     pub fn append(&mut self, parent: EntryId, term: u64, proposal: Proposal) -> EntryId {
@@ -122,15 +131,16 @@ impl Logs {
             Proposal::Nothing => {}
             Proposal::Write => entry.revision += 1,
             Proposal::Roster(roster) => entry.roster = roster,
+            Proposal::Version(version) => entry.version = version,
         }
         self.0.push(entry);
         id
     }
 
     /// The first entry of a new log.
-    pub fn begin(&mut self, roster: Roster, revision: i64) -> EntryId {
+    pub fn begin(&mut self, roster: Roster, revision: i64, version: ClusterVersion) -> EntryId {
         let first = self.append(EntryId::EMPTY, 1, Proposal::Roster(roster));
-        self.0[first.0].revision = revision;
+        (self.0[first.0].revision, self.0[first.0].version) = (revision, version);
         first
     }
 

@@ -7,6 +7,7 @@ mod start;
 mod survey;
 #[cfg(test)]
 mod tests;
+mod versions;
 
 use std::collections::BTreeMap;
 
@@ -18,8 +19,9 @@ use fastrand::Rng;
 pub use api::{Call, Reply};
 pub use log::{EntryId, Logs, Roster, Wal, WalId};
 pub use start::Launch;
+pub use versions::ClusterVersion;
 
-use crate::clock::Millis;
+use crate::clock::{Millis, SECOND};
 
 /// A machine, by its number.
 pub type Node = usize;
@@ -44,6 +46,9 @@ pub struct Etcd {
     election_timeout: Millis,
     /// How long a member that is behind takes to catch up, at most.
     pub catch_up: Millis,
+    pub defragmenting_takes: Millis,
+    /// The NOSPACE alarm is raised.
+    pub no_space: bool,
     /// Who can reach whom has to be worked out again.
     wires_changed: bool,
     rng: Rng,
@@ -98,6 +103,8 @@ impl Etcd {
             news: Vec::new(),
             election_timeout,
             catch_up,
+            defragmenting_takes: SECOND,
+            no_space: false,
             wires_changed: false,
             rng,
         }

@@ -78,6 +78,10 @@ impl Etcd {
             self.news.push(News::Died(node, EtcdDeath::Removed));
             return true;
         }
+        if let Some(node) = self.find_outdated() {
+            self.news.push(News::Died(node, EtcdDeath::NewerData));
+            return true;
+        }
         let mut changed = false;
         self.processes.iter_mut().for_each(|process| process.current = false);
         for at in 0..self.processes.len() {

@@ -6,7 +6,7 @@ use berth_core::observe::Member;
 use berth_core::step::Start;
 
 use super::log::id_from;
-use super::{EntryId, Etcd, Node, Process, Roster, Wal, WalId, Wires};
+use super::{ClusterVersion, EntryId, Etcd, Node, Process, Roster, Wal, WalId, Wires};
 use crate::clock::Millis;
 
 #[derive(Clone, Debug)]
@@ -31,7 +31,7 @@ impl Etcd {
     ) -> Result<WalId, EtcdDeath> {
         let id = match (data, &launch.bootstrap) {
             (Some(id), _) => id,
-            (None, Start::Found { token }) => self.found(&launch.peer_url, token.as_str(), 1),
+            (None, Start::Found { token }) => self.found(&launch.peer_url, token.as_str(), 1, launch.version),
             (None, Start::Join { members }) => {
                 self.join(node, &launch, members, wires).ok_or(EtcdDeath::JoinRefused)?
             }
@@ -40,6 +40,9 @@ impl Etcd {
         let wal = self.wal(id);
         if let Some(what) = wal.damage {
             return Err(EtcdDeath::Damaged { what });
+        }
+        if wal.storage.unwrap_or(0).max(self.logs[wal.committed].version.minor) > launch.version.minor {
+            return Err(EtcdDeath::NewerData);
         }
         if wal.roster.removed.contains(&wal.member) {
             return Err(EtcdDeath::Removed);
@@ -68,10 +71,10 @@ impl Etcd {
     }
 
     /// The same URL and token give the same IDs every time.
-    pub fn found(&mut self, peer_url: &str, token: &str, revision: i64) -> WalId {
+    pub fn found(&mut self, peer_url: &str, token: &str, revision: i64, version: EtcdVersion) -> WalId {
         let member = MemberId(id_from((peer_url, token)));
         let roster = Roster::default().with(unstarted(member, peer_url, false));
-        let first = self.logs.begin(roster.clone(), revision);
+        let first = self.logs.begin(roster.clone(), revision, ClusterVersion::of(version));
         self.keep(Wal { term: 1, last: first, committed: first, ..blank(ClusterId(id_from(member)), member, roster) })
     }
 
@@ -89,9 +92,12 @@ impl Etcd {
             let to = wires.route(node, &host).filter(|to| !wires.is_frozen(*to))?;
             self.on(to).filter(|_| wires.peers_shake_hands(node, to, &host))
         })?;
-        let Wal { cluster, roster, .. } = self.wal(peer.wal);
+        let Wal { cluster, roster, committed, .. } = self.wal(peer.wal);
         let is_told = |member: &Member| told.iter().any(|(_, url)| *url == member.peer_url);
         if told.len() != roster.members.len() || !roster.members.iter().all(is_told) {
+            return None;
+        }
+        if !self.logs[*committed].version.admits(launch.version) {
             return None;
         }
         let member = roster.members.iter().find(|member| member.peer_url == launch.peer_url)?.id;
@@ -111,6 +117,8 @@ fn blank(cluster: ClusterId, member: MemberId, roster: Roster) -> Wal {
         damage: None,
         tainted: false,
         cut_short: false,
+        storage: None,
+        unused_bytes: 0,
     }
 }
 

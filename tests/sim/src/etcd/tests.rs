@@ -26,6 +26,8 @@ struct Bench {
     etcd: Etcd,
     now: Millis,
     wals: Vec<WalId>,
+    /// What the next member starts as.
+    minor: u32,
 }
 
 fn url(node: Node) -> String {
@@ -38,7 +40,7 @@ fn join(count: usize) -> Start {
 
 impl Bench {
     fn of(count: usize) -> Self {
-        let mut bench = Self { etcd: Etcd::new(SECOND, 0, Rng::with_seed(1)), now: 0, wals: Vec::new() };
+        let mut bench = Self { etcd: Etcd::new(SECOND, 0, Rng::with_seed(1)), now: 0, wals: Vec::new(), minor: 5 };
         let first = bench.start(0, None, Start::Found { token: "token".into() }).unwrap();
         bench.wals.push(first);
         for node in 1..count {
@@ -55,7 +57,7 @@ impl Bench {
     }
 
     fn start(&mut self, node: Node, data: Option<WalId>, bootstrap: Start) -> Result<WalId, EtcdDeath> {
-        let version = EtcdVersion::new(3, 5, 16);
+        let version = EtcdVersion::new(3, self.minor, 30);
         let launch = Launch { name: node.to_string(), peer_url: url(node), bootstrap, version, private: false };
         let started = self.etcd.start(node, data, launch, self.now, &mut Open);
         for _ in 0..60 {
@@ -63,6 +65,19 @@ impl Bench {
             self.now += 100;
         }
         started
+    }
+
+    fn restart_as(&mut self, node: Node, minor: u32) -> Result<WalId, EtcdDeath> {
+        self.minor = minor;
+        self.etcd.kill(node);
+        self.start(node, Some(self.wals[node]), Start::Resume)
+    }
+
+    /// The cluster's minor, once the members have looked at each other.
+    fn monitor(&mut self) -> u32 {
+        self.etcd.monitor_versions(|from, host| Open.route(from, host));
+        self.etcd.settle(self.now, &mut Open);
+        self.etcd.version(self.etcd.origin(self.wals[0])).minor
     }
 
     fn call(&mut self, node: Node, call: Call<'_>) -> Reply {
@@ -123,4 +138,32 @@ fn updating_a_learner_that_never_started_stops_a_sole_member() {
     assert!(matches!(bench.call(0, Call::Promote(learner)), Reply::Refused(_)));
     bench.call(0, Call::UpdatePeerUrl(learner, &url(2)));
     assert_eq!(bench.call(0, Call::Write), Reply::TimedOut);
+}
+
+#[test]
+fn the_version_rises_once_every_listed_member_answers_on_the_new_minor() {
+    let mut bench = Bench::of(3);
+    (0..2).for_each(|node| drop(bench.restart_as(node, 6)));
+    assert_eq!(bench.monitor(), 5);
+    assert!(matches!(bench.call(0, Call::AddLearner(&url(3))), Reply::Committed(_)));
+    bench.restart_as(2, 6).unwrap();
+    assert_eq!(bench.monitor(), 5, "a learner that has not started counts");
+    bench.start(3, None, join(4)).unwrap();
+    assert_eq!(bench.monitor(), 6);
+    assert_eq!(bench.restart_as(2, 5), Err(EtcdDeath::NewerData));
+}
+
+#[test]
+fn a_downgrade_waits_for_the_storage_and_lets_nobody_join() {
+    let mut bench = Bench::of(3);
+    assert!(matches!(bench.call(0, Call::Downgrade(4)), Reply::Refused(_)));
+    (0..3).for_each(|node| drop(bench.restart_as(node, 6)));
+    assert_eq!([bench.monitor(), bench.monitor()], [6, 6]);
+    assert!(matches!(bench.call(0, Call::Downgrade(5)), Reply::Committed(_)));
+    assert_eq!(bench.restart_as(2, 5), Err(EtcdDeath::NewerData));
+    bench.restart_as(2, 6).unwrap();
+    assert_eq!(bench.monitor(), 5);
+    bench.restart_as(2, 5).unwrap();
+    assert!(matches!(bench.call(0, Call::AddLearner(&url(3))), Reply::Committed(_)));
+    assert_eq!(bench.start(3, None, join(4)), Err(EtcdDeath::JoinRefused));
 }

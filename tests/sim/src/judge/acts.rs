@@ -41,7 +41,10 @@ impl World<'_> {
                 }
             }
             Step::Recovery(_) => self.judge_write(act, self.site.machines[node].mounted()),
-            Step::Host(HostStep::StartEtcd { bootstrap, .. }) => self.judge_start(act, bootstrap),
+            Step::Host(HostStep::StartEtcd { bootstrap, with, .. }) => {
+                self.judge_start(act, bootstrap);
+                self.judge_version_start(node, with);
+            }
             Step::Host(HostStep::StopEtcd | HostStep::UnconfigureLink(_) | HostStep::Unmount { lazy: true }) => {
                 self.judge_disruption(act, node);
             }
@@ -138,7 +141,7 @@ impl World<'_> {
             EtcdStep::Promote { .. } => self.tally.count("learners promoted"),
             EtcdStep::MoveLeader { .. } => self.tally.count("leadership handed over"),
             EtcdStep::UpdatePeerUrl { .. } => self.tally.count("peer URLs updated"),
-            EtcdStep::AddLearner { .. } | EtcdStep::Hash { .. } => {}
+            _ => {}
         }
     }
 
@@ -309,24 +312,29 @@ impl World<'_> {
             return;
         }
         let instance = self.site.cloud.instance(&machine.id).expect("it has a volume");
-        let lost_turn = self.judge.lost_turn.filter(|(_, when)| act.planned < when + LOOK_AGE).map(|(berth, _)| berth);
-        let turn = self.site.record().and_then(|record| record.turn.as_ref()).map(|turn| turn.berth);
         let disruption = Disruption {
             berth,
             member,
-            turn: lost_turn.filter(|lost| *lost == berth).or(turn),
+            turn: self.turn_as_seen(act, berth),
             doomed: machine.system.as_ref().is_some_and(|system| system.shutting_down)
                 || instance.interruption.is_some()
                 || machine.of_deleted_stack,
             silent,
             called_for: self.is_called_for(target, berth, member),
         };
+        self.judge_interruption(act, target, disruption.doomed || !self.judge.standing().voters.contains(&member));
         self.demand(check::disruption(disruption, self.judge.lately(act.planned, CLOSE_LOOK_AGE)));
         if let Some((_, since)) = self.judge.turn.as_mut().filter(|(taken_for, _)| *taken_for == member)
             && self.judge.standings[self.judge.standings.len() - 1].serves(member)
         {
             *since = self.site.now;
         }
+    }
+
+    /// Who has the turn. This berth may not know yet that its own went with the record.
+    pub(super) fn turn_as_seen(&self, act: &Act, berth: BerthName) -> Option<BerthName> {
+        let lost = self.judge.lost_turn.filter(|(lost, when)| *lost == berth && act.planned < when + LOOK_AGE);
+        lost.map(|_| berth).or(self.site.record().and_then(|record| record.turn.as_ref()).map(|turn| turn.berth))
     }
 
     fn is_silent_to(&mut self, peer: Node, target: Node) -> bool {
@@ -338,9 +346,15 @@ impl World<'_> {
     fn is_called_for(&self, node: Node, berth: BerthName, member: MemberId) -> bool {
         let (machine, cloud) = (&self.site.machines[node], &self.site.cloud);
         let trusts = machine.service().and_then(|service| service.trusts.as_ref()).map(|keys| &keys.trust);
+        let has_moved = machine
+            .service()
+            .zip(machine.notes.claim.as_ref())
+            .is_some_and(|(service, claim)| service.with.host != *claim.address.host());
         cloud.target_lifecycle_state(&machine.id) == Some("Terminated")
             || cloud.instance(&machine.id).is_some_and(|instance| instance.event.is_some())
             || self.judge.ordered.contains(&berth)
+            || self.is_change_due(node)
+            || has_moved
             || self.site.record().is_none_or(|record| record.request.is_some() || !record.wants(berth))
             || trusts != machine.leaves().map(|leaves| &leaves.keys.trust)
             || cloud.subnets()[self.deployment.zone_of(cloud, berth)].zone.as_str() != machine.me.zone.as_str()

@@ -56,7 +56,7 @@ impl World<'_> {
     }
 
     fn pid(&self, node: Node) -> Option<u32> {
-        self.site.machines[node].service().map(|service| service.pid)
+        self.site.machines[node].pid()
     }
 
     fn restarted(&self, bystanders: &Bystanders) -> Vec<MemberId> {

@@ -26,12 +26,12 @@ pub enum Ending {
     Waiting,
 }
 
-fn require(is_so: bool, otherwise: impl FnOnce() -> String) -> Result<(), String> {
+pub(super) fn require(is_so: bool, otherwise: impl FnOnce() -> String) -> Result<(), String> {
     if is_so { Ok(()) } else { Err(otherwise()) }
 }
 
 impl World<'_> {
-    pub(super) fn slowness(&self) -> Millis {
+    pub fn slowness(&self) -> Millis {
         if self.deployment.layout.pace == Pace::Typical { 5 } else { 1 }
     }
 
@@ -153,6 +153,7 @@ impl World<'_> {
         record
             .wanted_berths()
             .try_for_each(|berth| self.flaw_of_berth(record, berth).map_err(|flaw| format!("{berth} {flaw}")))?;
+        self.flaw_of_upkeep(record, origin)?;
         for machine in self.site.machines.iter().filter(|machine| machine.system.is_some() && !machine.in_lost_zone) {
             let id = &machine.id;
             let is_leaving = self.site.cloud.target_lifecycle_state(id) == Some("Terminated");

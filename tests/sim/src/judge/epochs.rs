@@ -1,6 +1,6 @@
 //! Judges the end of one epoch and the start of the next.
 
-use berth_core::check::{self, Owner, Salvage, Unasked};
+use berth_core::check::{self, Owner, Salvage, Switch, Unasked};
 use berth_core::model::{DataSource, Reach, Token};
 use berth_core::record::{Goal, LastBackup, Record, Recovery};
 
@@ -140,9 +140,25 @@ impl World<'_> {
         };
         let at_hand = self.acknowledged_on_volumes(before, recovery);
         let first = self.etcd.origin(wal);
-        self.demand(check::revisions_grow(self.etcd.logs[first].revision, self.judge.epochs.highest_served));
         let asked = self.judge.epochs.asked.iter().find(|(id, _)| *id == request.id);
-        match &asked.map_or(&recovery.goal, |(_, goal)| goal).clone() {
+        let goal = asked.map_or(&recovery.goal, |(_, goal)| goal).clone();
+        if !matches!(goal, Goal::Switch { .. }) {
+            self.demand(check::revisions_grow(self.etcd.logs[first].revision, self.judge.epochs.highest_served));
+            self.judge_version_of_epoch(before, note.staging.etcd);
+        }
+        match &goal {
+            Goal::Switch { etcd } => {
+                let logs = &self.etcd.logs;
+                let acknowledged = self.last_acknowledged().next().map_or(0, |write| logs[write].revision);
+                self.demand(check::switch_keeps_everything(Switch {
+                    acknowledged,
+                    kept: source.map_or(0, |log| self.acknowledged_in(log)),
+                    last: note.revision,
+                    first: logs[first].revision,
+                }));
+                self.demand(check::restored_as_asked(*etcd, note.staging.etcd));
+                self.tally.count("epochs opened by a switch");
+            }
             Goal::Backup(point) => {
                 let restored = source.map(|log| self.etcd.logs[log].revision);
                 self.demand(check::restored_as_asked(Some(point.revision), restored));
@@ -167,7 +183,7 @@ impl World<'_> {
             }
         }
         let keeps_the_end = self.site.config.backup.enabled
-            && !matches!(recovery.goal, Goal::Best { .. })
+            && matches!(goal, Goal::Backup(_) | Goal::Import { .. })
             && !matches!(recovery.last_backup, Some(LastBackup::Failed(_)));
         if keeps_the_end {
             self.demand(check::restore_can_be_undone(self.acknowledged_in_backups(|_| true), at_hand));
@@ -178,6 +194,7 @@ impl World<'_> {
         (self.judge.origin, self.judge.acknowledged, self.judge.turn) = (Some(first), None, None);
         self.judge.epochs.ended_at = self.now();
         self.judge_cluster();
+        self.follow_versions();
     }
 
     pub(super) fn judge_ended_data(&mut self, node: Node) {

@@ -4,6 +4,8 @@ mod acts;
 mod encore;
 mod ending;
 mod epochs;
+mod upkeep;
+mod versions;
 
 use berth_core::check::{self, Idle, Run, Standing};
 use berth_core::model::{BerthName, MemberId, Report, Token, VolumeId};
@@ -25,6 +27,9 @@ pub struct Judge {
     pub origin: Option<EntryId>,
     pub founded: Millis,
     pub epochs: epochs::Epochs,
+    pub versions: versions::Versions,
+    /// When the leader last changed.
+    pub elected: Millis,
     pub has_hidden_damage: bool,
     acknowledged: Option<EntryId>,
     standings: Vec<Standing>,
@@ -49,6 +54,8 @@ impl Judge {
             origin: None,
             founded: 0,
             epochs: epochs::Epochs::default(),
+            versions: versions::Versions::default(),
+            elected: 0,
             has_hidden_damage: false,
             acknowledged: None,
             standings,
@@ -108,6 +115,7 @@ impl World<'_> {
             }
             self.judge.standings.push(standing);
             self.judge.changes.push(self.now());
+            self.follow_versions();
         }
     }
 

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use berth_core::model::{BerthName, MemberId, Notes};
 use berth_core::observe::{Exit, KeyFacts, Leaves, Me, Running};
 
+use super::Setup;
 use crate::clock::Millis;
 
 /// A volume, by its place in `Site::media`.
@@ -15,6 +16,7 @@ pub struct Machine {
     pub id: berth_cloud::InstanceId,
     pub caller: berth_cloud::Caller,
     pub me: Me,
+    pub setup: Setup,
     /// On the root disk.
     pub notes: Notes,
     /// How far its wall clock is ahead, in milliseconds.
@@ -74,6 +76,14 @@ pub struct Service {
     pub with: Running,
     /// etcd reads its CAs only when it starts.
     pub trusts: Option<KeyFacts>,
+    pub stall: Option<Stall>,
+}
+
+/// Why a running etcd answers nothing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stall {
+    Defragmenting { since: Millis },
+    Wedged { tells_version: bool },
 }
 
 impl Machine {
@@ -90,6 +100,10 @@ impl Machine {
 
     pub fn service(&self) -> Option<&Service> {
         self.system.as_ref()?.service.as_ref()
+    }
+
+    pub fn pid(&self) -> Option<u32> {
+        self.service().map(|service| service.pid)
     }
 
     pub fn leaves(&self) -> Option<&Leaves> {

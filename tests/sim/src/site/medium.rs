@@ -58,6 +58,8 @@ pub struct Files {
     pub keys: Option<KeyFacts>,
     pub binaries: Vec<EtcdVersion>,
     pub stage: Stage,
+    /// The file that a defragmentation writes is there.
+    pub defragmenting: bool,
 }
 
 /// The folder for the first member of a new epoch.
@@ -80,7 +82,7 @@ pub struct Prepared {
 impl Files {
     pub fn set_data_aside(&mut self) {
         self.has_data_aside |= self.wal.is_some();
-        (self.wal, self.has_data, self.unclean) = (None, false, false);
+        (self.wal, self.has_data, self.unclean, self.defragmenting) = (None, false, false, false);
     }
 
     pub fn prepared(&self) -> Option<&Prepared> {
@@ -102,6 +104,7 @@ impl Files {
             keys: None,
             binaries: Vec::new(),
             stage: Stage::Absent,
+            defragmenting: false,
         }
     }
 }
@@ -193,6 +196,9 @@ impl Medium {
             keys: files.keys.clone(),
             binaries: files.binaries.clone(),
             free_bytes: if self.full { 0 } else { 19 << 30 },
+            filesystem_bytes: 20 << 30,
+            device_bytes: 20 << 30,
+            defragmenting: files.defragmenting,
         })
     }
 }

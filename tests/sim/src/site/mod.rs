@@ -4,21 +4,24 @@ mod backups;
 mod machine;
 mod medium;
 mod network;
+mod software;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use berth_cloud::{ApiResult, Cloud, Condition};
 use berth_core::config::Config;
+use berth_core::etcd::EtcdVersion;
 use berth_core::model::{BerthName, Etag, InstanceId, Report, Stored, VolumeId, tag};
 use berth_core::observe::KeyFacts;
 use berth_core::record::Record;
 use jiff::Timestamp;
 
 pub use backups::Backup;
-pub use machine::{Machine, MediumId, Mount, Nic, Service, System};
+pub use machine::{Machine, MediumId, Mount, Nic, Service, Stall, System};
 pub use medium::{Files, Medium, Prepared, Stage, Structure, Surface};
 pub use network::Network;
+pub use software::{Culprit, Flaw, Setup, Symptom, digest_of, flag};
 
 use crate::clock::{DAWN, Millis};
 use crate::etcd::Node;
@@ -28,7 +31,11 @@ const RECORD_KEY: &str = "sim/record.json";
 
 pub struct Site {
     pub now: Millis,
+    /// The first. Later ones differ only in `[etcd]`.
     pub config: Arc<Config>,
+    /// What a new instance gets.
+    pub setup: Setup,
+    pub flaws: Vec<Flaw>,
     pub cloud: Cloud,
     pub bucket: Bucket,
     pub machines: Vec<Machine>,
@@ -43,6 +50,7 @@ pub struct Bucket {
     pub keys: Option<KeyFacts>,
     pub reports: BTreeMap<InstanceId, Arc<Report>>,
     pub backups: Vec<Backup>,
+    pub software: Vec<EtcdVersion>,
 }
 
 impl Bucket {

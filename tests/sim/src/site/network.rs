@@ -5,7 +5,7 @@ use std::net::Ipv4Addr;
 use berth_cloud::Resolution;
 use berth_core::model::Host;
 
-use super::Site;
+use super::{Site, Stall};
 use crate::etcd::{Node, Wires};
 use crate::keys::Party;
 
@@ -40,6 +40,14 @@ impl Site {
         let (a, b) = (&self.machines[from], &self.machines[to]);
         let is_cut = self.network.cuts.iter().any(|cut| *cut == (from, to) || *cut == (to, from));
         from == to || (a.island == b.island && !a.in_lost_zone && !b.in_lost_zone && !is_cut)
+    }
+
+    /// The machine that answers a peer's question for the version at this host. That needs neither quorum nor data.
+    pub fn tells_version(&mut self, from: Node, host: &Host) -> Option<Node> {
+        let to = self.route(from, host).filter(|to| self.peers_shake_hands(from, *to, host))?;
+        let machine = &self.machines[to];
+        let is_mute = machine.service()?.stall == Some(Stall::Wedged { tells_version: false });
+        (!is_mute && !machine.is_hung()).then_some(to)
     }
 
     /// The agent reads its CAs afresh for each connection.
@@ -79,6 +87,8 @@ impl Wires for Site {
 
     fn is_frozen(&self, node: Node) -> bool {
         let machine = &self.machines[node];
-        machine.is_hung() || machine.mounted().is_some_and(|medium| self.is_stalled(node, medium))
+        machine.is_hung()
+            || machine.service().is_some_and(|service| service.stall.is_some())
+            || machine.mounted().is_some_and(|medium| self.is_stalled(node, medium))
     }
 }

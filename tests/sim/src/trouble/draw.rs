@@ -5,7 +5,7 @@ use std::time::Duration;
 use berth_cloud::{Afterwards, Failure, Rates, Service};
 use fastrand::Rng;
 
-use super::{Blow, Deed, FIRST_RECOVERY_SEED, Harm, Mishap, Stranger, Weather};
+use super::{Blow, Deed, FIRST_RECOVERY_SEED, FIRST_UPGRADE_SEED, Harm, Mishap, Stranger, Weather};
 use crate::clock::{Millis, SECOND};
 use crate::deployment::ZONES;
 use crate::layout::{Layout, Pace, Shape, Tls, weighted};
@@ -42,7 +42,11 @@ impl Scenario {
             ],
         );
         let scenario = Self { from_birth: rng.u8(..4) == 0, layout, weather, mishaps, lasts, encore, rescues: false };
-        if seed < FIRST_RECOVERY_SEED { scenario } else { scenario.with_plot(rng) }
+        match seed {
+            ..FIRST_RECOVERY_SEED => scenario,
+            FIRST_RECOVERY_SEED..FIRST_UPGRADE_SEED => scenario.with_plot(rng),
+            FIRST_UPGRADE_SEED.. => scenario.with_upgrade(rng),
+        }
     }
 }
 

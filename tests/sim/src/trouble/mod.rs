@@ -5,16 +5,23 @@ mod operator;
 mod plots;
 mod rescue;
 mod strike;
+mod update;
+mod upgrade_plots;
+mod upkeep;
 mod volumes;
 
 use berth_cloud::{Afterwards, Failure, Rates, Service};
+use berth_core::etcd::EtcdVersion;
 
 pub use plots::FIRST_RECOVERY_SEED;
 pub use rescue::Rescuer;
 pub use strike::Mend;
+pub use upgrade_plots::FIRST_UPGRADE_SEED;
+pub use upkeep::Desk;
 pub use volumes::ANOTHER;
 
 use crate::clock::Millis;
+use crate::site::Flaw;
 
 /// Faults that strike at random for as long as a run's trouble lasts. Each is a chance from 0 to 1.
 #[derive(Clone, Copy, Debug, Default)]
@@ -35,6 +42,8 @@ pub enum Mishap {
     /// To every instance at once.
     AllHosts(Blow),
     Volume(u8, Harm),
+    /// To the volume of the berth that has the turn.
+    TurnHolder(Harm),
     Outage {
         service: Service,
         failure: Failure,
@@ -76,7 +85,14 @@ pub enum Mishap {
     },
     /// The newest point no longer restores.
     DamageBackup,
+    /// Every member's database is mostly free pages, and defragmenting one takes up to this long.
+    Bloat {
+        no_space: bool,
+        takes: Millis,
+    },
+    Flaw(Flaw),
     Operator(Deed),
+    Upkeep(Upkeep),
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -206,4 +222,43 @@ pub enum Deed {
     },
     /// Whatever request is running.
     Cancel,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Upkeep {
+    Deploy(Wish, Rollout),
+    /// To the config before the last deployment, as a stack's rollback does.
+    Revert(Rollout),
+    Finish,
+    Allow {
+        version: EtcdVersion,
+        without_rehearsal: bool,
+    },
+    Check(EtcdVersion),
+    /// By a roll, or else by a switch.
+    RollBack,
+    Switch(EtcdVersion),
+    RetrySettings,
+    Defrag {
+        compact: bool,
+    },
+}
+
+/// What a new config asks of etcd.
+#[derive(Clone, Copy, Debug)]
+pub struct Wish {
+    pub etcd: EtcdVersion,
+    /// The hosts get that version along with the config.
+    pub is_installed: bool,
+    pub flag: Option<u8>,
+}
+
+/// How a new config reaches the instances, one at a time.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Rollout {
+    Reload {
+        gap: Millis,
+    },
+    /// As a stack's update: it waits for each successor's signal, and a FAILURE reverts it.
+    Replace,
 }

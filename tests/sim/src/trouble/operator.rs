@@ -102,7 +102,7 @@ impl World<'_> {
         }
     }
 
-    fn change_record(&mut self, change: &Change) {
+    pub(super) fn change_record(&mut self, change: &Change) {
         let Some((record, etag)) = self.site.bucket.record.clone() else { return };
         match record.apply(change) {
             Ok(next) => {
@@ -150,6 +150,7 @@ impl World<'_> {
         });
         self.deployment.fill_pool(&mut self.site.cloud, needed.max(self.judge.standing().voters.len()));
         self.rescue();
+        self.do_upkeep_chores();
         self.apply_effects();
     }
 
@@ -215,7 +216,7 @@ impl World<'_> {
     }
 
     /// The voters whose name a stack update has pointed at a new ENI, in another zone than their data.
-    fn displaced_voters(&self) -> usize {
+    pub(super) fn displaced_voters(&self) -> usize {
         let (layout, standing) = (&self.deployment.layout, self.judge.standing());
         let is_displaced = |medium: &&Medium| {
             medium.own_wal().is_some_and(|wal| standing.voters.contains(&self.etcd.wal(wal).member))

@@ -75,7 +75,9 @@ impl World<'_> {
         let stuck = rescuer.stuck.take().filter(|(id, _)| Some(id) == running.as_ref()).map_or(0, |(_, it)| it);
         match running {
             Some(_) if stuck >= PATIENCE => self.cancel(),
-            Some(id) => rescuer.stuck = self.has_volume_out_of_reach().then_some((id, stuck + 1)),
+            Some(id) => {
+                rescuer.stuck = (self.has_volume_out_of_reach() || self.is_switch_hopeless()).then_some((id, stuck + 1))
+            }
             None if self.judge.standing().has_quorum() || !self.needs_recovery() => rescuer.rounds = 0,
             None => {
                 rescuer.rounds += 1;
@@ -106,6 +108,18 @@ impl World<'_> {
             Err(Refusal::NothingLeft) => self.import(Vec::new()),
             Err(Refusal::HasQuorum | Refusal::NotYet(_)) => {}
         }
+    }
+
+    /// A switch gives up nothing, so it cannot end once a majority's data is gone, or every copy of its etcd. Nor can it
+    /// begin while a berth waits to be reformatted or moved, which the switch itself holds up.
+    fn is_switch_hopeless(&self) -> bool {
+        let goal = self.site.record().and_then(|record| Some(&record.recovery()?.1.goal));
+        let Some(Goal::Switch { etcd }) = goal else { return false };
+        let mut kept = self.site.machines.iter().filter_map(|machine| self.site.media[machine.mounted()?].files());
+        self.needs_recovery()
+            || self.displaced_voters() > 0
+            || self.site.media.iter().any(|it| !it.gone && !it.is_mountable() && !self.is_retired(it))
+            || !(self.site.bucket.software.contains(etcd) || kept.any(|it| it.binaries.contains(etcd)))
     }
 
     /// One that may matter has no holder, or is a stranger's, which no holder reads.

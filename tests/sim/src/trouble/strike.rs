@@ -4,12 +4,12 @@ use std::time::Duration;
 
 use berth_cloud::{Afterwards, CallFault, Fault, InstanceState};
 use berth_core::etcd::EtcdDeath;
-use berth_core::model::{BerthName, tag};
+use berth_core::model::{BerthName, Trial, tag};
 
 use super::{Blow, Mishap, Weather};
 use crate::clock::{Millis, SECOND};
 use crate::etcd::Node;
-use crate::site::{Medium, MediumId};
+use crate::site::{Medium, MediumId, Stall};
 use crate::world::{Event, World};
 
 /// What happens when a lasting mishap ends.
@@ -63,6 +63,10 @@ impl World<'_> {
                 self.site.powered().collect::<Vec<_>>().into_iter().for_each(|node| self.hit(node, blow))
             }
             Mishap::Volume(berth, harm) => self.harm(berth, harm),
+            Mishap::TurnHolder(harm) => {
+                let berth = self.site.record().and_then(|record| Some(record.turn.as_ref()?.berth));
+                berth.into_iter().for_each(|berth| self.harm(berth.number(), harm));
+            }
             Mishap::Outage { service, failure, lasts } => {
                 self.tally.count("outages of AWS");
                 self.inject(CallFault::new(service, failure).into(), lasts);
@@ -102,7 +106,15 @@ impl World<'_> {
                 let backups = self.site.bucket.backups.iter_mut();
                 backups.filter(|it| Some(&it.point) == newest.as_ref()).for_each(|it| it.damaged = true);
             }
+            Mishap::Bloat { no_space, takes } => {
+                (self.etcd.no_space, self.etcd.defragmenting_takes) = (no_space, takes);
+                for wal in self.site.media.iter().filter_map(Medium::own_wal) {
+                    self.etcd.wal_mut(wal).unused_bytes = 500 << 20;
+                }
+            }
+            Mishap::Flaw(flaw) => self.site.flaws.push(flaw),
             Mishap::Operator(deed) => self.operate(deed),
+            Mishap::Upkeep(upkeep) => self.keep_up(upkeep),
         }
         self.rewire();
     }
@@ -135,6 +147,7 @@ impl World<'_> {
         self.site.bucket.lose_record(&mut self.site.cloud);
         if everything {
             self.site.bucket = Default::default();
+            self.upload_etcd_again();
         }
     }
 
@@ -183,6 +196,7 @@ impl World<'_> {
             }
             Blow::SkewClock { by } => {
                 self.tally.count("clocks skewed");
+                self.judge.versions.is_soak_waived = true;
                 self.site.machines[node].skew = by;
             }
             Blow::DropRoutes => self.site.system(node).nics.iter_mut().for_each(|nic| nic.configured = false),
@@ -263,12 +277,27 @@ impl World<'_> {
             || cloud.addresses().any(|address| address.association.is_some())
     }
 
+    /// A member on trial is left as it is, since its agent must get it out of that.
+    fn end_flaws(&mut self) {
+        self.site.flaws.clear();
+        for node in self.site.powered().collect::<Vec<_>>() {
+            let machine = &self.site.machines[node];
+            let stamp = machine.mounted().and_then(|medium| self.site.media[medium].files()?.stamp.as_ref());
+            if stamp.is_none_or(|stamp| !matches!(stamp.trial, Some(Trial::Running { .. })))
+                && machine.service().is_some_and(|service| matches!(service.stall, Some(Stall::Wedged { .. })))
+            {
+                self.etcd_died(node, EtcdDeath::Unknown);
+            }
+        }
+    }
+
     pub fn heal(&mut self) {
         self.tell("HEALED", format_args!("every fault that can end has ended"));
         self.set_weather(Weather::default());
         (0..self.mends.len()).for_each(|at| self.mend(at));
         self.site.cloud.heal();
         self.bad_images = 0;
+        self.end_flaws();
         for node in 0..self.site.machines.len() {
             (self.site.machines[node].bad_image, self.site.machines[node].skew) = (false, 0);
             self.start_agent(node);

@@ -17,7 +17,7 @@ use crate::scenario;
 
 const IMPORT: Mishap = Mishap::Operator(Deed::Import);
 
-fn edit_goal(reading: &mut Reading, edit: impl FnOnce(&mut Goal)) {
+pub fn edit_goal(reading: &mut Reading, edit: impl FnOnce(&mut Goal)) {
     edit_record(reading, |record: &mut Record| {
         if let Some(Order::Recover(recovery)) = record.request.as_mut().map(|request| &mut request.order) {
             edit(&mut recovery.goal);

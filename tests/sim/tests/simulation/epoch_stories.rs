@@ -172,3 +172,17 @@ fn a_sole_volume_that_does_not_mount_makes_way_even_without_the_record() {
         [(8, Mishap::Volume(0, Harm::BreakFilesystem)), (8, Mishap::LoseRecord { everything: false }), (30, RECOVER)];
     assert_whole_with(&scenario(backed_up(1), 100, mishaps), &[(FROM_BACKUP, 1), ("volumes retired", 1)]);
 }
+
+/// Drawn seeds hit this moment too seldom for a floor.
+#[test]
+fn an_installation_that_is_cut_short_is_finished() {
+    let crashes = (10..50).step_by(3).map(|second| (second, Mishap::AllHosts(Blow::CrashAgent { down_for: 100 })));
+    let scenario = scenario(backed_up(1), 50, crashes.chain([(8, RESTORE)]));
+    let mut cut_short = 0;
+    for seed in 0..60 {
+        let Run { result, tally, .. } = scenario.run(seed);
+        assert_eq!((result, tally.of(BY_RESTORE)), (Ok(Ending::Whole), 1), "{}", scenario.tell(seed).story);
+        cut_short += tally.of("installations cut short");
+    }
+    assert!(cut_short >= 3, "only {cut_short} were cut short");
+}

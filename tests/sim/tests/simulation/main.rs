@@ -6,6 +6,8 @@ mod epoch_stories;
 mod sabotage;
 mod seeds;
 mod stories;
+mod upgrade_sabotage;
+mod upgrade_stories;
 
 use berth_sim::{Layout, Millis, Mishap, SECOND, Scenario};
 

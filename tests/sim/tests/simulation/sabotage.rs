@@ -19,11 +19,15 @@ fn assert_caught<S: Saboteur + Default>(promise: Promise, scenario: &Scenario) {
     assert_caught_saying::<S>(promise, "", scenario);
 }
 
-/// Some runs get away with it, as a real cluster might.
 pub fn assert_caught_saying<S: Saboteur + Default>(promise: Promise, words: &str, scenario: &Scenario) {
+    assert_caught_in::<S>(SEEDS, promise, words, scenario);
+}
+
+/// Some runs get away with it, as a real cluster might.
+pub fn assert_caught_in<S: Saboteur + Default>(seeds: u64, promise: Promise, words: &str, scenario: &Scenario) {
     let mut caught = 0;
     let mut story = String::new();
-    for seed in 0..SEEDS {
+    for seed in 0..seeds {
         assert_eq!(scenario.run(seed).result.err(), None, "seed {seed} fails with no saboteur");
         let run = scenario.sabotage(seed, &S::default());
         match run.result {
@@ -33,7 +37,7 @@ pub fn assert_caught_saying<S: Saboteur + Default>(promise: Promise, words: &str
             _ => story = run.story,
         }
     }
-    assert!(caught > SEEDS / 2, "{story}\nonly {caught} of {SEEDS} runs were found to break {promise}");
+    assert!(caught > seeds / 2, "{story}\nonly {caught} of {seeds} runs were found to break {promise}");
 }
 
 pub fn edit_record(reading: &mut Reading, edit: impl FnOnce(&mut Record)) {

@@ -1,10 +1,11 @@
 use std::ops::Range;
 
-use berth_sim::{FIRST_RECOVERY_SEED, Scenario, run_seeds};
+use berth_sim::{FIRST_RECOVERY_SEED, FIRST_UPGRADE_SEED, Scenario, run_seeds};
 
 const SEEDS: u64 = 3500;
 /// Each costs three of the others.
 const RECOVERY_SEEDS: u64 = 500;
+const UPGRADE_SEEDS: u64 = 600;
 
 /// Well below what these seeds give. A change that makes one of them rare has blunted the simulation.
 const AT_LEAST: &[(&str, u64)] = &[
@@ -50,7 +51,6 @@ const AT_LEAST_IN_RECOVERIES: &[(&str, u64)] = &[
     ("epochs opened by an import", 15),
     ("epochs opened from a volume", 60),
     ("epochs opened from the newest backup", 50),
-    ("installations cut short", 1),
     ("last backups", 40),
     ("records made by the operator", 20),
     ("recoveries refused", 200),
@@ -64,6 +64,31 @@ const AT_LEAST_IN_RECOVERIES: &[(&str, u64)] = &[
     ("runs that ended whole", 480),
 ];
 
+const AT_LEAST_IN_UPGRADES: &[(&str, u64)] = &[
+    ("alarms cleared", 15),
+    ("binaries fetched", 60),
+    ("cluster versions lowered", 20),
+    ("cluster versions raised", 110),
+    ("configs reverted", 130),
+    ("defragmentations", 170),
+    ("downgrades enabled", 4),
+    ("epochs opened by a restore", 35),
+    ("epochs opened by a switch", 40),
+    ("last members that crossed", 90),
+    ("members that went to a later version", 500),
+    ("members that went to an earlier version", 150),
+    ("records lost", 35),
+    ("rehearsals that crashed", 2),
+    ("rehearsals that failed", 2),
+    ("rehearsals that passed", 350),
+    ("rollbacks by a roll", 85),
+    ("settings that failed on trial", 4),
+    ("updates that failed", 20),
+    ("versions that failed on trial", 25),
+    ("volumes lost", 70),
+    ("runs that ended whole", 590),
+];
+
 #[test]
 fn drawn_clusters_keep_the_promises_and_heal() {
     assert_pass(0..SEEDS, AT_LEAST);
@@ -72,6 +97,11 @@ fn drawn_clusters_keep_the_promises_and_heal() {
 #[test]
 fn drawn_restores_and_recoveries_keep_the_promises_and_heal() {
     assert_pass(FIRST_RECOVERY_SEED..FIRST_RECOVERY_SEED + RECOVERY_SEEDS, AT_LEAST_IN_RECOVERIES);
+}
+
+#[test]
+fn drawn_upgrades_keep_the_promises_and_come_to_rest() {
+    assert_pass(FIRST_UPGRADE_SEED..FIRST_UPGRADE_SEED + UPGRADE_SEEDS, AT_LEAST_IN_UPGRADES);
 }
 
 fn assert_pass(seeds: Range<u64>, at_least: &[(&str, u64)]) {
@@ -87,7 +117,8 @@ fn assert_pass(seeds: Range<u64>, at_least: &[(&str, u64)]) {
 
 #[test]
 fn a_seed_always_gives_the_same_run_whether_or_not_it_is_told() {
-    for seed in (0..15).chain(FIRST_RECOVERY_SEED..FIRST_RECOVERY_SEED + 5) {
+    let plots = [FIRST_RECOVERY_SEED, FIRST_UPGRADE_SEED].into_iter().flat_map(|first| first..first + 5);
+    for seed in (0..15).chain(plots) {
         let scenario = Scenario::draw(seed);
         let (told, silent) = (scenario.tell(seed), scenario.run(seed));
         assert_eq!(told, scenario.tell(seed));

@@ -1,0 +1,158 @@
+//! The operator at `berth upgrade`, `berth defrag` and `berth config`.
+
+use berth_core::check::is_safe_path;
+use berth_core::etcd::EtcdVersion;
+use berth_core::model::Report;
+use berth_core::record::{Allowed, Change, Defrag, Goal, Order, Recovery, Refusal, Rehearsal, VersionChange};
+
+use super::update::Update;
+use super::{Rollout, Upkeep, Wish};
+use crate::clock::SECOND;
+use crate::site::{Setup, digest_of};
+use crate::world::{Event, World};
+
+/// What the operator has going on.
+#[derive(Default)]
+pub struct Desk {
+    /// What a revert goes back to.
+    pub(super) earlier: Option<Setup>,
+    pub(super) update: Option<Update>,
+    /// `berth upgrade rollback` is following the cluster to this version.
+    rollback: Option<EtcdVersion>,
+    /// The archives that the operator has put in the bucket.
+    uploads: Vec<EtcdVersion>,
+    is_watched: bool,
+}
+
+impl Desk {
+    pub fn is_busy(&self) -> bool {
+        self.update.is_some() || self.rollback.is_some()
+    }
+}
+
+impl World<'_> {
+    pub(super) fn keep_up(&mut self, upkeep: Upkeep) {
+        self.judge_wish(upkeep);
+        match upkeep {
+            Upkeep::Deploy(wish, by) => self.deploy(self.setup_for(wish), by, false),
+            Upkeep::Revert(by) => self.revert(by),
+            Upkeep::Finish => self.change_versions(VersionChange::Hurry),
+            Upkeep::Allow { version, without_rehearsal } => {
+                self.change_versions(VersionChange::Allow(Allowed { version, without_rehearsal }));
+            }
+            Upkeep::Check(version) => {
+                self.upload_etcd(version);
+                let id = format!("check-{}", self.serial()).into();
+                let rehearsal = Rehearsal::new(id, version, true, "operator", self.site.true_time());
+                self.change_versions(VersionChange::Rehearse { rehearsal, archive: Some(digest_of(version)) });
+            }
+            Upkeep::RollBack => self.roll_back(),
+            Upkeep::Switch(version) => self.switch(version),
+            Upkeep::RetrySettings => self.change_record(&Change::FailedSettings(None)),
+            Upkeep::Defrag { compact } => self.ask_to_defragment(compact),
+        }
+        if !std::mem::replace(&mut self.desk.is_watched, true) {
+            self.after(0, Event::Desk);
+        }
+    }
+
+    fn change_versions(&mut self, change: VersionChange) {
+        self.change_record(&Change::Versions(change));
+    }
+
+    pub fn upload_etcd(&mut self, version: EtcdVersion) {
+        self.desk.uploads.push(version);
+        self.site.bucket.software.push(version);
+    }
+
+    /// Instances cannot boot without them, so the operator mends that along with the bucket.
+    pub(super) fn upload_etcd_again(&mut self) {
+        self.site.bucket.software.extend(&self.desk.uploads);
+    }
+
+    pub fn watch_desk(&mut self) {
+        if let Some(update) = self.desk.update {
+            self.go_on_updating(update);
+        }
+        self.follow_rollback();
+        self.desk.is_watched = self.desk.is_busy();
+        if self.desk.is_watched {
+            self.after(SECOND, Event::Desk);
+        }
+    }
+
+    fn roll_back(&mut self) {
+        let Some(record) = self.site.record().cloned() else { return };
+        let earlier = record.upgrade().map(|it| it.from).or(record.etcd.as_ref().and_then(|it| it.previous));
+        let Some(to) = earlier else { return };
+        let (id, at) = (format!("rollback-{}", self.serial()).into(), self.site.true_time());
+        let change = Change::Versions(VersionChange::RollBack { id, to, by: "operator".into(), at });
+        match record.apply(&change) {
+            Ok(_) => self.tally.count("rollbacks by a roll"),
+            Err(Refusal::NeedsSwitch(_)) => {}
+            Err(_) => return,
+        }
+        self.change_record(&change);
+        self.desk.rollback = Some(to);
+    }
+
+    /// A roll may come too late, and etcd may refuse its downgrade.
+    fn follow_rollback(&mut self) {
+        let Some(to) = self.desk.rollback else { return };
+        let record = self.site.record().cloned();
+        if record.as_ref().is_some_and(|it| it.upgrade().is_some_and(|it| it.is_reversed()) || it.request.is_some()) {
+            return;
+        }
+        self.desk.rollback = None;
+        if record.and_then(|it| it.etcd.clone()).is_some_and(|it| it.upgrade.is_none() && it.settled.minor > to.minor) {
+            self.switch(to);
+        }
+    }
+
+    pub(super) fn switch(&mut self, etcd: EtcdVersion) {
+        let Some(versions) = self.site.record().and_then(|record| record.etcd.as_ref()) else { return };
+        if !is_safe_path(versions.settled, etcd) {
+            return;
+        } else if versions.archive(etcd).is_none() {
+            self.upload_etcd(etcd);
+            self.change_versions(VersionChange::Archive(etcd, Some(digest_of(etcd))));
+        }
+        self.file(Order::Recover(Recovery::new(Goal::Switch { etcd }, Vec::new())));
+    }
+
+    pub(super) fn ask_to_defragment(&mut self, compact: bool) {
+        let Some(record) = self.site.record() else { return };
+        self.file(Order::Defrag(Defrag { compact_to: compact.then_some(1), berths: record.wanted_berths().collect() }));
+    }
+
+    /// What `berth status` leaves to a person once the agents have had time.
+    pub(super) fn do_upkeep_chores(&mut self) {
+        if self.rescuer.is_some() && self.desk.update.is_none() && self.waits_for("etcd_unfit").is_some() {
+            let (first, wanted) = (self.deployment.layout.etcd, self.site.setup.config.etcd.version);
+            let etcd = wanted.filter(|wanted| is_safe_path(first, *wanted)).unwrap_or(first);
+            self.tell("operator", format_args!("gives the hosts etcd {etcd}"));
+            self.keep_up(Upkeep::Deploy(Wish { etcd, is_installed: true, flag: None }, Rollout::Reload { gap: 0 }));
+        }
+        let Some(record) = self.site.record().filter(|record| record.recovery().is_none()) else { return };
+        // etcd lets nobody join until its downgrade is over, and that may take the member that is missing.
+        let is_needed = |report: &Report| {
+            self.judge.standing().voters.len() == 2
+                || record.turn.as_ref().is_some_and(|it| Some(it.berth) == report.berth)
+        };
+        match record.upgrade().map(|upgrade| upgrade.from) {
+            Some(from) if self.waits_for("downgrading").is_some_and(is_needed) => {
+                self.tally.count("downgrades that ended by a switch");
+                self.switch(from);
+            }
+            _ if self.etcd.no_space && record.request.is_none() => self.ask_to_defragment(false),
+            _ => {}
+        }
+    }
+
+    fn waits_for(&self, code: &str) -> Option<&Report> {
+        let mut reports = self.daemons.iter().flatten().filter_map(|daemon| daemon.latest_report.as_deref());
+        reports.find(|it| {
+            it.waiting.as_ref().is_some_and(|main| it.notices.iter().chain([main]).any(|it| it.code == code))
+        })
+    }
+}
