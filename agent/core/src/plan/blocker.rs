@@ -151,6 +151,8 @@ blockers! {
         => "this last member takes etcd {version} after the soak, which ends at {until:.0}; `berth upgrade finish` ends it now, and `berth upgrade rollback` takes the others back";
     "old_etcd_wanted" OldEtcdWanted { instance: InstanceId, version: EtcdVersion }
         => "this last member stays on the old minor version while the config of {instance} wants etcd {version}";
+    "downgrading" Downgrading { version: EtcdVersion }
+        => "etcd admits no member until its downgrade is over; if the others cannot restart without this one, `berth upgrade switch {version}` ends it";
     "on_trial" OnTrial => "this member is on trial after a change of its etcd or its settings";
     "settings_failed" SettingsFailed { why: String }
         => "etcd keeps its earlier settings, since {why}; mend [etcd] in the config and reload, or run `berth config retry`";

@@ -109,6 +109,11 @@ impl Upgrade {
         if self.is_minor() { running.series() == self.to.series() } else { running == self.to }
     }
 
+    /// etcd's own downgrade is enabled, or about to be.
+    pub fn is_downgrade(&self) -> bool {
+        matches!(self.stage, Stage::Downgrading | Stage::GoingBack { downgraded: true })
+    }
+
     pub fn is_reversed(&self) -> bool {
         matches!(self.stage, Stage::Downgrading | Stage::GoingBack { .. })
     }

@@ -14,7 +14,7 @@ pub fn return_turn(pass: &mut Pass<'_>) -> Flow {
     let is_over = if turn.berth != claim.berth {
         !record.wants(turn.berth) && quorum.member_at(turn.berth, &record).is_none()
     } else if turn.instance != pass.me.instance {
-        true
+        facts::last_stamp(pass).is_none_or(|stamp| stamp.trial.is_none())
     } else {
         // Either the restart is behind us, or the reason for taking the turn has gone. Looks that come and go must
         // not make it seem so.

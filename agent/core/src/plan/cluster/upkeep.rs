@@ -47,6 +47,8 @@ pub fn mend_record(pass: &mut Pass<'_>) -> Flow {
         }
         (record.serial, record.request, record.size_tag) = (record.serial + 1, None, None);
         record.life = Life::Founded { cluster_id: quorum.status.cluster_id };
+        // The archives may have gone with the record.
+        record.etcd.iter_mut().flat_map(|it| it.archives.values_mut()).for_each(|digest| *digest = None);
         record.wiring.get_or_insert(Wiring::of(pass.config));
         return act(BucketStep::CreateRecord { record: Arc::new(record) });
     }

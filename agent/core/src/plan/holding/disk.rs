@@ -127,7 +127,11 @@ fn history(pass: &mut Pass<'_>, claim: &Claim) -> Flow<History> {
 
 /// Whatever would stop this boot later is found out first, so that a boot that fails leaves the volume as it was.
 fn format(pass: &mut Pass<'_>, claim: &Claim, device: &Path) -> Flow {
-    member::host_etcd(pass)?;
+    // A wish that cannot be granted must not hold up a repair: the new member takes the cluster's etcd.
+    let needed = facts::last_record(pass).and_then(|record| record.etcd.as_ref()).map(|versions| versions.needed());
+    if pass.config.etcd.version.zip(needed).is_none_or(|(wanted, needed)| wanted == needed) {
+        member::host_etcd(pass)?;
+    }
     if let Some(BucketRecord::Absent { has_backups }) = pass.last::<BucketRecord>() {
         facts::never_lived(pass.look::<Inventory>(PATIENT)?, *has_backups)?;
         // A founder reads the cluster's size there.

@@ -106,9 +106,11 @@ fn has_nothing_to_lose(pass: &mut Pass<'_>) -> Flow<bool> {
     if (has_no_member && !is_running) || probe.status().is_some_and(|status| status.learner) {
         return Ok(true);
     }
-    // A member that restarted without quorum is mute, and still needed. One that is mute beside a quorum is broken.
+    // A member that restarted without quorum is mute, and still needed. One that is mute alone, or beside a quorum, is broken.
+    let is_sole = facts::last_record(pass)
+        .is_some_and(|record| record.berths.values().filter(|entry| entry.member.is_some()).count() == 1);
     let is_broken = !is_running
-        || (probe.status().is_none() && facts::quorum(pass, WATCHFUL).optional()?.is_some())
+        || (probe.status().is_none() && (is_sole || facts::quorum(pass, WATCHFUL).optional()?.is_some()))
         || (probe.status().is_none_or(|status| status.members.is_none()) && is_cut_off(pass)?);
     Ok(is_broken && pass.steady(Timer::NotServing, (), SETTLED * 2))
 }

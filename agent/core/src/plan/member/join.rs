@@ -50,6 +50,9 @@ pub fn join(pass: &mut Pass<'_>, home: Home<'_>, record: Current<'_>) -> Flow {
         return write_stamp(Stamp { member: Some(learner.id), ..stamp.clone() });
     }
     remove_old_members(pass, quorum, &record, berth)?;
+    if let Some(upgrade) = record.upgrade().filter(|upgrade| upgrade.is_downgrade()) {
+        return wait(Blocker::Downgrading { version: upgrade.from });
+    }
     launch::await_address(pass)?;
     if let Some(other) = quorum.members.iter().find(|member| member.learner) {
         return await_other_learner(pass, quorum, &record, other);

@@ -41,11 +41,10 @@ fn supported_host_etcd<'a>(pass: &mut Pass<'a>) -> Flow<(EtcdVersion, &'a Path)>
 
 /// Puts the binaries on the volume. The data wins: a member keeps the etcd that it last ran, whatever the image has, and
 /// a new one takes the cluster's minor.
-fn kept_etcd(pass: &mut Pass<'_>, Home { disk, stamp, .. }: Home<'_>) -> Flow<EtcdVersion> {
+fn kept_etcd(pass: &mut Pass<'_>, Home { disk, stamp, .. }: Home<'_>, to_recover: bool) -> Flow<EtcdVersion> {
     let record = facts::last_record(pass);
     // With every volume lost, nobody can supply a version that the bucket lacks.
-    let can_supply =
-        |it: &&Versions| it.archive(it.needed()).is_some() || record.is_some_and(|it| it.recovery().is_none());
+    let can_supply = |it: &&Versions| !to_recover || it.archive(it.needed()).is_some();
     let versions = record.and_then(|record| record.etcd.as_ref()).filter(can_supply);
     let fits = |version: &EtcdVersion| versions.is_none_or(|it| it.needed().series() == version.series());
     let version = match stamp.etcd.filter(|version| disk.data == Data::Wal || fits(version)) {
@@ -90,12 +89,12 @@ fn for_new_member(pass: &mut Pass<'_>, versions: Option<&Versions>) -> Flow<Etcd
 pub fn etcd_on_volume(pass: &mut Pass<'_>) -> Flow<EtcdVersion> {
     let (claim, disk) = facts::mounted(pass)?;
     let Some(stamp) = facts::last_stamp(pass) else { return idle() };
-    kept_etcd(pass, Home { claim, disk, stamp })
+    kept_etcd(pass, Home { claim, disk, stamp }, true)
 }
 
 /// All that is local. It comes before any change to the cluster, so that a host that cannot run etcd changes nothing.
 pub fn prepare(pass: &mut Pass<'_>, home: Home<'_>) -> Flow<Running> {
-    let version = kept_etcd(pass, home)?;
+    let version = kept_etcd(pass, home, false)?;
     let trust = certificates::installed_trust(pass, home.claim)?;
     let (host, settings) = (home.claim.address.host().clone(), Some(next_settings(pass)));
     Ok(Running { version, host, private: home.stamp.member.is_none(), trust, settings })

@@ -21,7 +21,7 @@ fn is_trying_settings(pass: &Pass<'_>, with: &Running) -> bool {
     tried.is_some_and(|(trial, settings)| *settings != trial.back_to && *settings == next_settings(pass))
 }
 
-/// For a running member. One that waits for a quorum has not failed.
+/// For a running member. One that waits for a quorum gets longer, but not for ever: it may be what the quorum lacks.
 pub fn stop_if_overdue(pass: &mut Pass<'_>, home: Home<'_>, pid: u32, with: &Running) -> Flow {
     if !is_trying_version(home.stamp, with) && !is_trying_settings(pass, with) {
         return Ok(());
@@ -31,9 +31,9 @@ pub fn stop_if_overdue(pass: &mut Pass<'_>, home: Home<'_>, pid: u32, with: &Run
         return Ok(());
     }
     let is_sole = facts::last_record(pass).is_some_and(|record| record.wanted_berths().count() == 1);
-    if (is_sole || facts::quorum(pass, WATCHFUL).optional()?.is_some())
-        && pass.steady(Timer::Trial, pid, pass.config.maintenance.restart_timeout)
-    {
+    let could_serve = is_sole || facts::quorum(pass, WATCHFUL).optional()?.is_some();
+    let patience = pass.config.maintenance.restart_timeout * if could_serve { 1 } else { 5 };
+    if pass.steady(Timer::Trial, (pid, could_serve), patience) {
         pass.memory.trial_overdue = true;
         return act(HostStep::StopEtcd);
     }

@@ -7,7 +7,7 @@ use crate::plan::engine::{Flow, Optional, Pass, Timer, act, idle, wait};
 use crate::plan::facts::pace::{PATIENT, SETTLED, WATCHFUL};
 use crate::plan::{Blocker, facts, member};
 use crate::record::VersionChange;
-use crate::step::{Done, HostStep, UpgradeStep};
+use crate::step::{Done, HostStep, Step, UpgradeStep};
 
 /// Returns once the volume has this version.
 pub fn obtain(pass: &mut Pass<'_>, version: EtcdVersion) -> Flow {
@@ -39,6 +39,11 @@ pub fn obtain(pass: &mut Pass<'_>, version: EtcdVersion) -> Flow {
 pub fn archive(pass: &mut Pass<'_>) -> Flow {
     let record = facts::record(pass, pass.config.healing.report_interval).quietly()?;
     let wanted = record.record.etcd.iter().flat_map(|it| &it.archives).filter(|(_, digest)| digest.is_none());
+    // Should the bucket lose it, an earlier upload is no answer.
+    let is_recorded = |version| record.record.etcd.as_ref().is_some_and(|it| it.archive(version).is_some());
+    pass.forget_attempts(
+        |step| matches!(step, Step::Upgrade(UpgradeStep::Archive { version }) if is_recorded(*version)),
+    );
     for (&version, _) in wanted {
         let (claim, disk) = facts::mounted(pass).quietly()?;
         // Several volumes have the one that is running, and one upload is enough.

@@ -3,7 +3,7 @@
 use super::{change, is_wanted_by_none};
 use crate::etcd::EtcdVersion;
 use crate::observe::MemberStatus;
-use crate::plan::engine::{Flow, Optional, Pass, Timer, idle};
+use crate::plan::engine::{Flow, Optional, Pass, Timer, act, idle};
 use crate::plan::facts::pace::{SETTLED, WATCHFUL};
 use crate::plan::facts::{self, Current, Quorum};
 use crate::record::{Purpose, Stage, Upgrade, VersionChange, Versions};
@@ -17,6 +17,12 @@ pub fn track(pass: &mut Pass<'_>) -> Flow {
     let is_concerned = quorum.is_leader() || has_wish || record.upgrade().is_some();
     if !is_concerned || record.cluster_id() != Some(quorum.status.cluster_id) {
         return idle();
+    }
+    // It cannot join during a downgrade, and etcd would never end one while it is listed.
+    if record.upgrade().is_some_and(Upgrade::is_downgrade)
+        && let Some(learner) = quorum.members.iter().find(|member| member.learner && member.name.is_empty())
+    {
+        return if quorum.is_leader() { act(EtcdStep::Remove { via: None, member: learner.id }) } else { idle() };
     }
     // A member that has never started has no version, and etcd's own decision waits for it too.
     let mut members = Vec::new();
@@ -32,7 +38,7 @@ pub fn track(pass: &mut Pass<'_>) -> Flow {
         None => oldest != versions.settled && oldest.series() >= versions.settled.series(),
     };
     if is_over {
-        return settle(pass, record, oldest);
+        return settle(pass, record, quorum, oldest);
     }
     for declined in versions.declined.iter().filter(|_| versions.upgrade.is_none()) {
         // Its reason stays for a while, for whoever comes to look at a stack that has rolled back.
@@ -63,10 +69,13 @@ fn is_over(
 }
 
 /// A member that has the turn may yet go back. And the record may be newer than our looks, so those must outlast it.
-fn settle(pass: &mut Pass<'_>, record: Current<'_>, version: EtcdVersion) -> Flow {
+fn settle(pass: &mut Pass<'_>, record: Current<'_>, quorum: Quorum<'_>, version: EtcdVersion) -> Flow {
     facts::record(pass, WATCHFUL)?;
-    let is_quiet = record.turn.as_ref().is_none_or(|turn| turn.purpose != Purpose::Restart);
-    if is_quiet && pass.steady(Timer::Versions, (record.serial, version), SETTLED) {
+    let has_voter = |berth| quorum.member_at(berth, &record).is_some_and(|member| !member.learner);
+    let is_quiet = record.turn.as_ref().is_none_or(|turn| turn.purpose != Purpose::Restart || !has_voter(turn.berth));
+    // etcd looks every five seconds whether its downgrade is over, and no learner may be added before that.
+    let span = if record.upgrade().is_some_and(Upgrade::is_downgrade) { SETTLED * 2 } else { SETTLED };
+    if is_quiet && pass.steady(Timer::Versions, (record.serial, version), span) {
         return change(record, VersionChange::Settle(version));
     }
     idle()

@@ -44,7 +44,7 @@ pub fn switch(pass: &mut Pass<'_>, attempt: Attempt<'_>, etcd: EtcdVersion) -> F
 /// Any voter may turn out to have the longest log, so each must be able to found before writes stop.
 fn seal_when_all_are_ready(pass: &mut Pass<'_>, attempt: Attempt<'_>, version: EtcdVersion) -> Flow {
     let quorum = facts::leading(pass)?;
-    for member in quorum.members {
+    for member in facts::voters(quorum.members) {
         let is_ready = |report: &Report| {
             report.member.as_ref().is_some_and(|it| it.id == member.id && it.serving)
                 && report.upkeep.as_ref().is_some_and(|upkeep| upkeep.kept_etcd.contains(&version))
