@@ -36,6 +36,12 @@ impl Lab {
         self.cli(&[&["exec", "--as", role, "--"], command].concat())
     }
 
+    /// Notes the grants now, and not only at the end, for a scenario that is about to take some away.
+    #[track_caller]
+    pub fn note_grants(&self) {
+        must(note_grants(&self.world().grants));
+    }
+
     /// Excuses every denial, past or future, whose line in [`World::denials`] contains `text`.
     pub fn expect_denial(&self, text: &str) {
         self.expected_denials.lock().unwrap_or_else(PoisonError::into_inner).push(text.into());

@@ -338,10 +338,12 @@ impl World<'_> {
     fn is_called_for(&self, node: Node, berth: BerthName, member: MemberId) -> bool {
         let (machine, cloud) = (&self.site.machines[node], &self.site.cloud);
         let trusts = machine.service().and_then(|service| service.trusts.as_ref()).map(|keys| &keys.trust);
+        let addresses = machine.service().zip(machine.notes.claim.as_ref());
         cloud.target_lifecycle_state(&machine.id) == Some("Terminated")
             || cloud.instance(&machine.id).is_some_and(|instance| instance.event.is_some())
             || self.judge.ordered.contains(&berth)
             || self.site.record().is_none_or(|record| record.request.is_some() || !record.wants(berth))
+            || addresses.is_some_and(|(service, claim)| service.with.host != *claim.address.host())
             || trusts != machine.leaves().map(|leaves| &leaves.keys.trust)
             || cloud.subnets()[self.deployment.zone_of(cloud, berth)].zone.as_str() != machine.me.zone.as_str()
             || self.etcd.acknowledged_in.get(&member).is_some_and(|wal| self.etcd.wal(*wal).tainted)

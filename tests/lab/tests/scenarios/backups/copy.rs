@@ -62,6 +62,7 @@ fn backups_are_encrypted_and_copied_to_a_bucket_that_may_fail() {
 
     // Without the key, the next agent cannot read what this one wrote.
     let known = snapshots(&lab);
+    lab.note_grants();
     lab.expect_denial("kms:");
     lab.update_stack(&[("BackupKmsKeyArn", "")]);
     assert_eq!(lab.wait_for_stack().status, "UPDATE_COMPLETE");
