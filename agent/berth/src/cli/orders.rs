@@ -59,15 +59,31 @@ impl Wish {
             record.wanted_berths().count() != 2 || !matches!(self, Self::Roll | Self::RotateCa | Self::DropOldCa),
             "neither of two voters can be spared for a restart; bring a third berth in first"
         );
-        match self {
+        let mut draft = match self {
             Self::Roll => roll(status),
             Self::Replace { berth, reformat } => replace(record, status, *berth, *reformat),
             Self::Retire { berth } => retire(record, status, *berth),
             Self::Move { berth, subnet } => relocate(target, record, status, *berth, subnet).await,
             Self::RotateCa => rotate_ca(&stored_authorities(target).await?.facts()),
             Self::DropOldCa => drop_old_ca(&stored_authorities(target).await?.facts()),
+        }?;
+        if let (
+            Self::Replace { berth, .. } | Self::Retire { berth } | Self::Move { berth, .. },
+            Draft::Order(_, proposal),
+        ) = (self, &mut draft)
+        {
+            proposal.lines.extend(crossing(record, status, *berth));
         }
+        Ok(draft)
     }
+}
+
+fn crossing(record: &Record, status: &Status, berth: BerthName) -> Option<String> {
+    let upgrade = record.upgrade().filter(|upgrade| upgrade.is_minor())?;
+    let mut others = status.berths.iter().filter(|row| row.name != berth);
+    others.all(|row| row.etcd.is_some_and(|running| upgrade.is_taken_by(running))).then(|| {
+        format!("No other member runs etcd {}, so this may pass its upgrade's POINT OF NO EASY RETURN.", upgrade.from)
+    })
 }
 
 fn roll(status: &Status) -> Result<Draft> {
@@ -82,6 +98,7 @@ fn roll(status: &Status) -> Result<Draft> {
     lines.extend(instances.iter().map(|(berth, instance)| format!("  {berth}  {instance}")));
     if status.failures_tolerated == Some(0) {
         lines.push("The cluster tolerates no failure, so writes stop while a volume changes hands.".to_owned());
+        lines.extend((instances.len() == 1).then(|| "An update by `berth deploy` borrows members instead.".to_owned()));
     }
     Ok(Draft::disruption(Order::Roll { instances }, lines))
 }

@@ -25,7 +25,7 @@ impl Window {
     pub fn next_opening(&self, now: Timestamp) -> Option<Timestamp> {
         let at = |date: Date, time| self.zone.to_timestamp(date.to_datetime(time)).ok();
         let today = self.zone.to_datetime(now).date();
-        let dates = (-1..=8).filter_map(|days: i32| today.checked_add(days.days()).ok());
+        let dates = (-1..=15).filter_map(|days: i32| today.checked_add(days.days()).ok());
         let mut spans =
             dates.filter(|date| self.days[date.weekday().to_monday_zero_offset() as usize]).filter_map(|date| {
                 let last = if self.closes > self.opens { date } else { date.tomorrow().ok()? };
@@ -116,7 +116,7 @@ mod tests {
 
     #[test]
     fn a_range_that_the_clocks_skip_waits_for_the_next_week() {
-        assert_eq!(next("Sun 02:00-03:00 Europe/Berlin", "2026-03-28T12:00:00Z").unwrap(), "2026-04-05T00:00:00Z");
+        assert_eq!(next("Sun 02:00-03:00 Europe/Berlin", "2026-03-23T12:00:00Z").unwrap(), "2026-04-05T00:00:00Z");
     }
 
     #[test]

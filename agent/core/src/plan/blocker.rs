@@ -157,13 +157,13 @@ blockers! {
     "settings_failed" SettingsFailed { why: String }
         => "etcd keeps its earlier settings, since {why}; mend [etcd] in the config and reload, or run `berth config retry`";
     "switch_unready" SwitchUnready { member: String, version: EtcdVersion }
-        => "the switch begins once {member} serves and has etcd {version} on its volume";
+        => "the switch begins once {member} serves and has etcd {version} on its volume; `berth request cancel` gives it up";
     "outside_window" OutsideWindow { work: &'static str, opens: Timestamp }
         => "{work} waits for the maintenance window, which opens at {opens:.0}";
     "defragmenting" Defragmenting => "etcd is defragmenting its database, and answers nothing until that ends";
     "volume_at_ceiling" VolumeAtCeiling { volume: VolumeId }
         => "{volume} is short of room, and as large as disk.max_size allows; raise that, or delete what is under aside/ on it";
-    "quota_too_low" QuotaTooLow => "the cluster's database is larger than etcd.quota, so joining would stop its writes; raise that";
+    "quota_too_low" QuotaTooLow => "the cluster's database is larger than etcd.quota, so starting with that would stop all writes; raise it";
     "adopting" Adopting => "the cluster still has members of another tool; `berth migrate finish` removes them";
 
     "paused" Paused { until: Timestamp } => "automatic changes are paused until {until}; `berth resume` ends the pause";

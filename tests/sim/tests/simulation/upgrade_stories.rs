@@ -106,6 +106,25 @@ fn a_restore_in_the_soak_opens_on_the_old_version() {
 }
 
 #[test]
+fn a_last_member_that_is_scaled_in_has_another_prove_the_backup() {
+    let shrink = Mishap::Operator(Deed::Resize { size: 1, clean_up: 0 });
+    for second in (20..40).step_by(4) {
+        let mishaps = [(7, deploy(V35, None, RELOAD)), (second, shrink.clone())];
+        assert_ends_on(V35, &scenario(on(V34, 3), second + 1, mishaps), &[]);
+    }
+}
+
+#[test]
+fn a_stack_whose_version_has_halted_can_still_be_updated() {
+    let mishaps = [
+        (0, flaw(Culprit::Etcd(V35), Symptom::FailsRehearsal)),
+        (7, deploy(V35, None, RELOAD)),
+        (25, deploy(V35, Some(1), Rollout::Replace)),
+    ];
+    assert_ends_on(V34, &scenario(on(V34, 3), 90, mishaps), &[("updates that failed", 0)]);
+}
+
+#[test]
 fn a_defragmentation_that_outlasts_every_patience_clears_the_alarm() {
     let scenario = scenario(on(V35, 3), 10, [(5, Mishap::Bloat { no_space: true, takes: 130_000 }), (6, DEFRAG)]);
     assert_ends_on(V35, &scenario, &[("defragmentations", 3), ("alarms cleared", 1), ("fences", 0)]);

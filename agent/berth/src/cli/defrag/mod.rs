@@ -30,6 +30,7 @@ Examples:
 const WORK: &str = "a defragmentation";
 /// The leader's agent reads every key for it, and at most twice a minute.
 const MEASURING: Patience = Patience { idle: Duration::from_mins(5), then: "Nothing has changed" };
+const RESTING: Patience = Patience { idle: Duration::from_secs(30), then: "" };
 
 #[derive(Debug, Args)]
 pub(super) struct DefragArgs {
@@ -51,6 +52,7 @@ pub(super) async fn defrag(target: &Target, args: &DefragArgs) -> Result<()> {
     let (survey, request) = match survey.record.request.clone() {
         Some(running) if args.is_met_by(&running.order) => {
             say(format_args!("Already under way: {}, filed by {}.", running.order, running.by));
+            note("It may cover fewer members than this command names. If so, run this again afterwards.");
             (survey, running)
         }
         Some(running) => bail!(request::busy(&running)),
@@ -77,7 +79,8 @@ impl DefragArgs {
 
     /// An order holds only what is left of it.
     fn is_met_by(&self, order: &Order) -> bool {
-        matches!(order, Order::Defrag(left) if left.berths.iter().all(|berth| self.covers(*berth)))
+        let Order::Defrag(left) = order else { return false };
+        left.berths.iter().all(|berth| self.covers(*berth)) && (!self.compact || left.compact_to.is_some())
     }
 }
 
@@ -143,8 +146,8 @@ async fn measure(target: &Target, survey: &Survey, members: &[Space]) -> Result<
             // Under the alarm, keys can only be deleted, so an earlier figure may be too high but never too low.
             Some((live, at, Some(space))) if at >= seen => bail!(
                 "the present keys alone take about {} of the quota's {}, so no compaction would end the NOSPACE alarm. \
-                 Delete keys, or raise the quota with `berth deploy --cluster {} --set etcd.quota={}` (or in the config, \
-                 and reload). Then run `berth defrag` again",
+                 Delete keys, or raise the quota with `berth deploy --cluster {} --set etcd.quota={}` (or in the config \
+                 and its user data, and reload). Then run `berth defrag` again",
                 format_size(live),
                 format_size(space.quota),
                 target.cluster,
@@ -176,6 +179,9 @@ fn describe(survey: &Survey, chosen: &[Space], may_free_more: bool) -> Vec<Strin
 /// The sizes are those that the members report afterwards.
 async fn conclude(target: &Target, before: &Survey) -> Result<()> {
     let had_alarm = before.status.no_space;
+    // The last member keeps the turn through its pause, and the cluster is not healthy before that ends.
+    let rests = |it: Survey| Ok(if it.record.turn.is_some() { Verdict::Idle(Vec::new()) } else { Verdict::Done(()) });
+    let _ = watch(target, RESTING, rests).await;
     let is_ready = |after: &Survey| after.all_serve() && !after.status.no_space;
     let after = match async { Survey::take(target).await?.renew(target, is_ready).await }.await {
         Ok(after) => after,

@@ -75,6 +75,9 @@ async fn from_source(target: &Target, store: &Store, args: &RestoreArgs, source:
     if let Some(etcd) = scene.etcd() {
         import.ensure_readable_by(etcd, |series| format!("upgrade it first, as by `berth deploy --etcd {series}`"))?;
     }
+    if let Some(quota) = scene.reports.iter().filter_map(|report| report.upkeep.as_ref()?.quota).max() {
+        import.ensure_within(quota)?;
+    }
     let mut lines = import.describe("The cluster's data is REPLACED by");
     let recovery = prepare(&scene, args, import.goal(), &mut lines)?;
     let Some(request) = propose(target, &scene, &args.common, recovery, lines).await? else { return Ok(()) };

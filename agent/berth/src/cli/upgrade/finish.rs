@@ -54,7 +54,7 @@ pub async fn finish(target: &Target, filing: &Filing) -> Result<()> {
 }
 
 /// A config that has just changed begins its upgrade a moment later, and `finish` must not pass that by.
-async fn await_beginning(target: &Target, survey: Survey) -> Result<Survey> {
+pub(super) async fn await_beginning(target: &Target, survey: Survey) -> Result<Survey> {
     let judge = |survey: Survey| {
         let versions = versions(&survey.record)?;
         let is_next =

@@ -7,6 +7,7 @@ use berth_core::record::{Change, Record, Refusal, Stage, Upgrade, VersionChange,
 use jiff::Timestamp;
 
 use super::args::SwitchOptions;
+use super::finish::await_beginning;
 use super::supply::Supply;
 use super::{change, show, survey_versions, switch, versions};
 use crate::cli::consent::{Proposal, Risk};
@@ -28,7 +29,11 @@ pub async fn rollback(target: &Target, to: Option<&EtcdArg>, options: &SwitchOpt
     if switch::follow_running(target, to, options).await? {
         return Ok(());
     }
-    let mut survey = survey_versions(target).await?;
+    // An upgrade that is about to begin is the one to undo. One that is refused will not begin.
+    let mut survey = match await_beginning(target, survey_versions(target).await?).await {
+        Ok(survey) => survey,
+        Err(_) => survey_versions(target).await?,
+    };
     let known = versions(&survey.record)?;
     let Some(wish) = destination(&survey, known, to) else {
         say(format_args!(

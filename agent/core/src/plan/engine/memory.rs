@@ -67,6 +67,8 @@ pub struct Memory {
     pub published: Option<Result<(), Fault>>,
     /// etcd is being stopped, under the turn, to start again as this version.
     pub next_etcd: Option<EtcdVersion>,
+    /// Whether the first record that this agent read had declined the version that its config wants.
+    pub found_wish_declined: Option<bool>,
     /// etcd is being stopped because it has not come to serve on trial.
     pub trial_overdue: bool,
     /// This agent's own call is running.

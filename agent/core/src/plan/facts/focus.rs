@@ -36,6 +36,10 @@ pub fn keep_watch(pass: &mut Pass<'_>) {
             pass.memory.spot_notice.get_or_insert(pass.now.steady);
         }
     }
+    if let Some(BucketRecord::Present { record, .. }) = pass.last::<BucketRecord>() {
+        let wish = record.etcd.as_ref().zip(pass.config.etcd.version);
+        pass.memory.found_wish_declined.get_or_insert(wish.is_some_and(|(known, it)| known.declined(it).is_some()));
+    }
     if pass.memory.group.is_none() {
         let me = pass.last::<Inventory>().and_then(|inventory| inventory.instance(&pass.me.instance));
         pass.memory.group = me.and_then(|me| me.group.clone());

@@ -16,6 +16,11 @@ pub fn apply_settings(pass: &mut Pass<'_>) -> Flow {
     if let Some(why) = failure(pass, &Settings::of(&pass.config.etcd)) {
         return wait(Blocker::SettingsFailed { why });
     }
+    // A trial would pass, since the alarm stops only writes.
+    let quota = pass.config.etcd.quota;
+    if quota < maintenance::quota(pass, running) && quota <= quorum.status.db_bytes {
+        return wait(Blocker::QuotaTooLow);
+    }
     // They may be meant for the new version, whose own restart brings them in.
     let is_upgrading = pass.config.etcd.version.is_some_and(|wanted| wanted > quorum.status.version)
         && !matches!(

@@ -135,7 +135,9 @@ fn go_back<'a>(
 
 /// An update that a stack is waiting for has had its instance replaced already.
 pub(super) fn await_window(pass: &Pass<'_>, upgrade: &Upgrade) -> Flow {
-    let is_awaited = pass.config.signal.group.is_some() && !pass.notes.signalled.contains_key(&SignalForm::Group);
+    let is_awaited = pass.config.signal.group.is_some()
+        && !pass.notes.signalled.contains_key(&SignalForm::Group)
+        && pass.now.steady < pass.started + pass.config.signal.failure_after;
     if upgrade.hurried || is_awaited { Ok(()) } else { maintenance::await_window(pass, "the upgrade") }
 }
 
@@ -164,6 +166,8 @@ pub fn update(pass: &mut Pass<'_>) -> Update {
         return Update::Done;
     }
     match pass.upgrade_wait {
+        // The stack's last good state may want this version too, and then its rollback would fail as well.
+        Some(Blocker::UpgradeHalted { .. }) if pass.memory.found_wish_declined == Some(true) => Update::Done,
         // A stack that is rolling back must be able to finish, whatever becomes of its version.
         Some(
             blocker @ (Blocker::UpgradeRefused { .. }

@@ -70,6 +70,8 @@ pub fn allows_removal<'a>(pass: &mut Pass<'a>, record: Current<'_>, quorum: Quor
         return Ok(());
     }
     let allowed = match versions.declined(upgrade.to) {
+        // Its instance ends whatever it waits for, and a dead voter is worse than the new minor.
+        Some(_) if pass.memory.is_leaving() => Ok(()),
         Some(declined) => wait(held_by(declined)),
         None => rehearsal::await_success(pass, record, versions, upgrade.to),
     };

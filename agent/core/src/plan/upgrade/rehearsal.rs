@@ -30,7 +30,10 @@ pub fn await_success(pass: &mut Pass<'_>, record: Current<'_>, versions: &Versio
         _ => {
             let rehearsal =
                 Rehearsal::new(pass.token().into(), version, true, pass.me.instance.as_str(), pass.now.wall);
-            let rehearsal = Rehearsal { instance: Some(pass.me.instance.clone()), ..rehearsal };
+            let rehearsal = Rehearsal {
+                instance: Some(pass.me.instance.clone()).filter(|_| !pass.memory.is_leaving()),
+                ..rehearsal
+            };
             change(record, VersionChange::Rehearse { rehearsal, archive: None })
         }
     }
@@ -48,8 +51,9 @@ pub fn rehearse(pass: &mut Pass<'_>) -> Flow {
             // Its holder may have died, or may have a member that no longer serves.
             Some(other) => {
                 let reports = facts::live_reports(pass, WATCHFUL * 2)?;
-                let serves =
-                    reports.iter().any(|it| it.instance == *other && it.member.as_ref().is_some_and(|it| it.serving));
+                let serves = reports
+                    .iter()
+                    .any(|it| it.instance == *other && !it.leaving && it.member.as_ref().is_some_and(|it| it.serving));
                 !serves && pass.steady(Timer::Volunteering, other, pass.config.healing.fence_after)
             }
             None => {

@@ -50,6 +50,10 @@ fn no_space_ends_by_compacting_where_that_helps_and_by_a_larger_quota_where_not(
     lab.berth(&["defrag", "--yes"]).ok();
     assert!(!has_alarm(&lab) && has_history(&lab, revision));
     stalls_in_turn(&lab);
+
+    reload_all(&lab, "etcd.quota = '4MiB'");
+    wait_until_all_show(&lab, &BERTHS, "quota_too_low");
+    wait_for_quota(&lab, 32 * MIB);
     lab.wait_healthy();
     writer.finish();
 }

@@ -142,6 +142,15 @@ pub(super) async fn health(subject: &Subject<'_>, found: &mut Findings) -> Resul
             format!("the cluster is paused until {:.0}, and no member would move; run `berth resume`", pause.until);
         found.refuse(Check::Health, why);
     }
+    let open = subject.standing.ok().and_then(|it| it.record.as_ref()?.upgrade()).filter(|upgrade| upgrade.is_minor());
+    if let Some(upgrade) = open.filter(|_| subject.wanted.size() < running.size() && !subject.is_borrowed) {
+        let why = format!(
+            "removing the last member on etcd {} would end its upgrade's soak; first run `berth upgrade finish` or \
+             `berth upgrade rollback`",
+            upgrade.from
+        );
+        found.refuse(Check::Health, why);
+    }
     if status.health != Health::Healthy {
         let why =
             format!("the cluster is {}: {}. A member stops only while all others serve", status.health, status.summary);
