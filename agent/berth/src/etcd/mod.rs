@@ -1,6 +1,7 @@
 //! Calls on etcd members: probes, changes of membership and leadership, and upkeep.
 
 mod addresses;
+mod batching;
 mod clients;
 mod downgrade;
 mod error;

@@ -6,13 +6,15 @@
 use std::collections::VecDeque;
 
 use berth_core::model::{ClusterId, Fault};
-use futures::{StreamExt, stream};
+use futures::{FutureExt, StreamExt, stream};
 use prost::Message;
 use prost::bytes::Bytes;
+use tokio::task::unconstrained;
 use tonic::codec::{Codec, DecodeBuf, Decoder, EncodeBuf, Encoder};
 use tonic::transport::Channel;
 use tonic::{Code, Request, Status, Streaming};
 
+use super::batching::Batching;
 use super::error::CallError;
 
 const MESSAGE_BYTES_MAX: usize = 16 << 20;
@@ -114,6 +116,7 @@ pub enum WatchEnd {
 
 pub struct Watch {
     channel: Channel,
+    batching: Batching,
     cluster_id: ClusterId,
     responses: Option<Streaming<WatchResponse>>,
     /// Off until a message is too large, since etcd's time to cut one grows with the square of its events.
@@ -127,10 +130,11 @@ pub struct Watch {
 }
 
 impl Watch {
-    pub(super) fn new(channel: Channel, cluster_id: ClusterId, after: i64) -> Self {
+    pub(super) fn new((channel, batching): (Channel, Batching), cluster_id: ClusterId, after: i64) -> Self {
         let events = VecDeque::new();
         Self {
             channel,
+            batching,
             cluster_id,
             responses: None,
             fragments: false,
@@ -175,7 +179,16 @@ impl Watch {
             Some(responses) => responses,
             None => self.responses.insert(open(self.channel.clone(), self.position, self.fragments).await?),
         };
-        responses.message().await?.ok_or_else(|| Status::unavailable("the member ended the watch"))
+        // Tokio makes a task that has run for long yield, which must not look like an empty stream.
+        let message = match unconstrained(responses.message()).now_or_never() {
+            Some(message) => message,
+            None => {
+                self.batching.pause_if_busy().await;
+                responses.message().await
+            }
+        };
+        self.batching.count_message();
+        message?.ok_or_else(|| Status::unavailable("the member ended the watch"))
     }
 
     fn take(&mut self, response: WatchResponse) -> Result<(), WatchEnd> {

@@ -100,11 +100,15 @@ async fn file(target: &Target, survey: &Survey, args: &DefragArgs) -> Result<Opt
         if let Some(Space { berth, file, .. }) = others.iter().find(|space| !space.has_quota_for(space.file)) {
             bail!("{berth}'s database of {} would raise the NOSPACE alarm again; name no berth", format_size(*file));
         }
-        if compacts || chosen.iter().any(|space| !space.has_quota_for(space.used)) {
+        let must = compacts || chosen.iter().any(|space| !space.has_quota_for(space.used));
+        if must || chosen.iter().any(Space::stays_nearly_full) {
             let live = measure(target, survey, &chosen).await?;
-            chosen.iter_mut().for_each(|space| space.used = space.used.min(live));
-            lines.extend((!compacts).then(|| "Defragmenting alone would not end the NOSPACE alarm.".to_owned()));
-            compacts = true;
+            if must || chosen.iter().any(|space| space.stays_nearly_full() && live <= space.used / 2) {
+                chosen.iter_mut().for_each(|space| space.used = space.used.min(live));
+                let line = "Defragmenting alone would not end the NOSPACE alarm, or not for long.";
+                lines.extend((!compacts).then(|| line.to_owned()));
+                compacts = true;
+            }
         }
         // After the quota has been raised, a full volume is no reason to go on refusing writes.
         if !compacts && args.berths.is_empty() {

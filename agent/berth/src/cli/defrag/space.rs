@@ -40,6 +40,11 @@ impl Space {
         bytes <= self.quota - headroom
     }
 
+    /// After a defragmentation.
+    pub fn stays_nearly_full(&self) -> bool {
+        self.used > self.quota / 3 * 2
+    }
+
     pub fn ensure_room(&self) -> Result<()> {
         let needed = room_to_defragment(self.used);
         if self.free < needed {

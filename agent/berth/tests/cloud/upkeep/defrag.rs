@@ -31,6 +31,7 @@ async fn the_leader_comes_last_and_the_sizes_are_those_reported_afterwards() {
     fake.among_agents("defrag etcd-1 etcd-2 --yes --no-wait", |_, _| ()).await.says(0, "Filed");
     fake.berth("defrag etcd-1,etcd-2 --no-wait").await.says(0, "Already under way");
     fake.berth("defrag etcd-0 --yes").await.says(1, "berth request cancel");
+    fake.berth("defrag --compact --confirm lab").await.says(1, "berth request cancel");
     assert_eq!(fake.record().request.unwrap().order, order(None, &[2, 1]));
 }
 
@@ -68,6 +69,9 @@ async fn under_the_alarm_no_history_is_dropped_in_vain_or_unasked() {
     for command in ["defrag --confirm lab", "defrag --compact --confirm lab"] {
         fake.among_agents(command, full(60, 59)).await.says(1, "berth deploy --cluster lab --set etcd.quota=128MiB");
     }
+    fake.among_agents("defrag --yes", full(50, 5)).await.says(1, "--yes is not enough");
+    let mostly_live = fake.among_agents("defrag --dry-run", full(50, 45)).await;
+    mostly_live.says(0, "from 60MiB to about 50MiB");
     fake.among_agents("defrag etcd-0 --yes", full(10, 5)).await.says(1, "would raise the NOSPACE alarm again");
     assert_eq!(fake.record(), before);
 
