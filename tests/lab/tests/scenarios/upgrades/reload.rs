@@ -16,8 +16,24 @@ fn an_upgrade_goes_back_by_a_roll_from_every_stage_before_its_last_member() {
     assert_says(&upgrade(&lab, &["rollback"]).ok(), &["No upgrade is left to undo"]);
     lab.assert_untouched(&everyone);
 
-    let others = lab.bystanders_besides(&["etcd-1"]);
+    // An instance that died in a rehearsal holds the upgrade at its first stage for healing.fence_after.
+    let set_rehearsal = |rehearsal: Value| {
+        let mut record = lab.record();
+        record["etcd"]["rehearsal"] = rehearsal;
+        lab.put_object("lab/record.json", record.to_string().as_bytes());
+    };
+    let (passed, mut orphaned) = (versions(&lab)["rehearsal"].take(), versions(&lab)["rehearsal"].take());
+    (orphaned["instance"], orphaned["answer"]) = ("i-0dead".into(), Value::Null);
+    set_rehearsal(orphaned);
     want(&lab, &["etcd-1"], NEW);
+    lab.wait_until("the upgrade to begin", || versions(&lab)["upgrade"]["stage"]["name"] == "preparing");
+    upgrade(&lab, &["rollback"]).ok();
+    wait_settled(&lab, OLD);
+    lab.assert_untouched(&everyone);
+    set_rehearsal(passed);
+
+    let others = lab.bystanders_besides(&["etcd-1"]);
+    upgrade(&lab, &["allow", &release(NEW)]).ok();
     wait_upgraded(&lab, 1);
     upgrade(&lab, &["rollback"]).ok();
     wait_settled(&lab, OLD);
