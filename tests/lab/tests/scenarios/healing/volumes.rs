@@ -89,12 +89,13 @@ fn a_blank_volume_or_an_old_copy_never_votes_as_the_old_member() {
     // Wound back in place, it has the right stamp. The leader knows how far the member's log had come.
     let earlier = lab.create_volume(zone, Tags::new());
     lab.copy_volume(berth, &earlier);
-    writer.wait_for_more(50);
+    // Only a heartbeat tells. If an entry gets there first, the leader sends the lost ones again and nothing shows.
+    writer.finish();
     between_holders(&lab, berth, FaultKind::PowerOff, || lab.copy_volume(&earlier, berth));
     assert_eq!((wait_rebuilt(&lab, &third).volume, set_aside(&lab, berth)), (third.volume, 2));
+    lab.writer().finish();
     assert_same_data(&lab);
     lab.assert_untouched(&others);
-    writer.finish();
 }
 
 #[test]
