@@ -57,7 +57,7 @@ pub fn depart(pass: &mut Pass<'_>) -> Flow {
         return idle();
     }
     let quorum = facts::voting(pass)?;
-    let votes = |berth| quorum.member_at(berth, &record).is_some_and(|member| !member.learner);
+    let votes = |berth| quorum.has_voter_at(berth, &record);
     if let Some(berth) = record.wanted_berths().find(|berth| !votes(*berth)) {
         return wait(Blocker::QuorumAtRisk { why: format!("{berth}, which is to stay, has no voter yet") });
     }

@@ -153,8 +153,7 @@ impl<'a> Pass<'a> {
 
     /// Takes the step unless it has lately succeeded. For effects that a description may be slow to show.
     pub fn once(&self, step: impl Into<Step>) -> Flow {
-        let step = step.into();
-        if self.attempts.of(&step).is_some_and(|attempt| attempt.outcome.is_ok()) { Ok(()) } else { act(step) }
+        self.result_of(step).map(drop)
     }
 
     /// Takes the step unless it has lately succeeded, and gives what came of it.

@@ -12,6 +12,7 @@ pub(super) use quorum::{
     serving_voters_besides, status_of, voters, voting,
 };
 pub(super) use record::{
-    Current, last_record, live_reports, never_lived, record, record_if_prompt, report_is_silent, unpaused, wired_alike,
+    Current, last_record, last_versions, live_reports, never_lived, record, record_if_prompt, report_is_silent,
+    unpaused, wired_alike,
 };
 pub(super) use seat::{Standing, free_bytes, held, is_defragmenting, judge, last_stamp, mounted, release};

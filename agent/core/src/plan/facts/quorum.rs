@@ -32,6 +32,10 @@ impl<'a> Quorum<'a> {
         self.members.iter().find(|member| berth_of(member, Some(record)) == Some(berth))
     }
 
+    pub fn has_voter_at(&self, berth: BerthName, record: &Record) -> bool {
+        self.member_at(berth, record).is_some_and(|member| !member.learner)
+    }
+
     pub fn is_leader(&self) -> bool {
         self.status.leader == Some(self.status.id)
     }

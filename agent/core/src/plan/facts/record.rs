@@ -10,7 +10,7 @@ use crate::model::{Etag, InstanceId, Report, Stamp};
 use crate::observe::{BucketRecord, Disk, Inventory, Reports, Usage, Volume};
 use crate::plan::Blocker;
 use crate::plan::engine::{Flow, Halt, Pass, Timer, act, idle, wait};
-use crate::record::{Change, Record, Wiring};
+use crate::record::{Change, Record, Versions, Wiring};
 use crate::step::BucketStep;
 
 /// How long a boot that can do without the record waits for S3's first answer.
@@ -61,6 +61,11 @@ pub fn last_record<'a>(pass: &Pass<'a>) -> Option<&'a Record> {
         (None, Some(Disk::Mounted(mounted))) => mounted.record.as_deref(),
         (record, _) => record,
     }
+}
+
+/// What that record says of etcd's versions.
+pub fn last_versions<'a>(pass: &Pass<'a>) -> Option<&'a Versions> {
+    last_record(pass)?.etcd.as_ref()
 }
 
 fn last_in_bucket<'a>(pass: &Pass<'a>) -> Option<&'a Record> {

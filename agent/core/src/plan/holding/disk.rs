@@ -128,7 +128,7 @@ fn history(pass: &mut Pass<'_>, claim: &Claim) -> Flow<History> {
 /// Whatever would stop this boot later is found out first, so that a boot that fails leaves the volume as it was.
 fn format(pass: &mut Pass<'_>, claim: &Claim, device: &Path) -> Flow {
     // A wish that cannot be granted must not hold up a repair: the new member takes the cluster's etcd.
-    let needed = facts::last_record(pass).and_then(|record| record.etcd.as_ref()).map(|versions| versions.needed());
+    let needed = facts::last_versions(pass).map(|versions| versions.needed());
     if pass.config.etcd.version.zip(needed).is_none_or(|(wanted, needed)| wanted == needed) {
         member::host_etcd(pass)?;
     }

@@ -48,7 +48,7 @@ pub fn choose<'e>(pass: &mut Pass<'_>, home: Home<'_>, exit: Option<&'e Exit>) -
     if let Some(version) = pass.memory.next_etcd.take().filter(|next| has_turn && stamp.etcd != Some(*next)) {
         pass.memory.next_etcd = Some(version);
         // One that only catches up with the cluster has nothing to go back to.
-        let settled = facts::last_record(pass).and_then(|record| record.etcd.as_ref()).map(|it| it.settled.series());
+        let settled = facts::last_versions(pass).map(|it| it.settled.series());
         let back_to = stamp.etcd.filter(|last| Some(last.series()) >= settled);
         let trial = back_to.map(|back_to| Trial::Running { back_to });
         return write_stamp(Stamp { etcd: Some(version), trial, ..stamp.clone() });
@@ -75,7 +75,7 @@ pub fn choose<'e>(pass: &mut Pass<'_>, home: Home<'_>, exit: Option<&'e Exit>) -
     }
     // The cluster's version has been raised after all, and the data wins.
     if exit.is_some_and(|exit| exit.death == EtcdDeath::NewerData) {
-        let needed = facts::last_record(pass).and_then(|record| record.etcd.as_ref()).map(|it| it.needed());
+        let needed = facts::last_versions(pass).map(|it| it.needed());
         let is_next = |it: &_| stamp.etcd.is_some_and(|last| EtcdVersion::series(*it) == (last.major, last.minor + 1));
         if let Some(version) = needed.filter(is_next).or(disk.binaries.iter().copied().filter(is_next).max()) {
             upgrade::obtain(pass, version)?;

@@ -33,7 +33,7 @@ pub fn take_over(pass: &mut Pass<'_>) -> Flow {
     };
     let serving = facts::serving_voters_besides(pass, quorum, None)?;
     let first = serving.iter().filter_map(|member| facts::berth_of(member, Some(record))).min();
-    let has_joined = |berth| quorum.member_at(berth, record).is_some_and(|member| !member.learner);
+    let has_joined = |berth| quorum.has_voter_at(berth, record);
     if first != Some(claim.berth) || !record.wanted_berths().all(has_joined) {
         return idle();
     }

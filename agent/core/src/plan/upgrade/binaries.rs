@@ -19,7 +19,7 @@ pub fn obtain(pass: &mut Pass<'_>, version: EtcdVersion) -> Flow {
     {
         return act(HostStep::KeepBinaries { version, from: directory.clone() });
     }
-    let versions = facts::last_record(pass).and_then(|record| record.etcd.as_ref());
+    let versions = facts::last_versions(pass);
     if let Some(digest) = versions.and_then(|versions| versions.archive(version)) {
         return act(UpgradeStep::Fetch { version, digest });
     }

@@ -71,7 +71,7 @@ fn is_over(
 /// A member that has the turn may yet go back. And the record may be newer than our looks, so those must outlast it.
 fn settle(pass: &mut Pass<'_>, record: Current<'_>, quorum: Quorum<'_>, version: EtcdVersion) -> Flow {
     facts::record(pass, WATCHFUL)?;
-    let has_voter = |berth| quorum.member_at(berth, &record).is_some_and(|member| !member.learner);
+    let has_voter = |berth| quorum.has_voter_at(berth, &record);
     let is_quiet = record.turn.as_ref().is_none_or(|turn| turn.purpose != Purpose::Restart || !has_voter(turn.berth));
     // etcd looks every five seconds whether its downgrade is over, and no learner may be added before that.
     let span = if record.upgrade().is_some_and(Upgrade::is_downgrade) { SETTLED * 2 } else { SETTLED };
