@@ -67,6 +67,24 @@ fn rules_judge_the_files_together() {
 }
 
 #[test]
+fn the_agents_port_can_be_moved_or_closed_and_its_default_gives_way_to_etcd() {
+    let port = |text| with(&[text]).map(|config| config.metrics.port);
+    assert_eq!((port(""), port("metrics.port = 9100")), (Ok(Some(2382)), Ok(Some(9100))));
+    for off in ["metrics.port = 0", "metrics.port = false", "metrics.port = ''", "etcd.metrics_port = 2382"] {
+        assert_eq!(port(off), Ok(None), "{off}");
+    }
+    assert_eq!(port("etcd.peer_port = 2382\nmetrics.port = 2380"), Ok(Some(2380)));
+    assert_eq!(
+        port("etcd.peer_port = 2382\nmetrics.port = 2382").unwrap_err(),
+        "d.toml:2: metrics.port: `etcd.peer_port` and `metrics.port` are both 2382; each needs its own port"
+    );
+    assert_eq!(
+        port("metrics.port = 80").unwrap_err(),
+        "d.toml:1: metrics.port: 80 is out of range; it must be from 1024 to 65535; 0 turns the port off"
+    );
+}
+
+#[test]
 fn values_are_brought_to_one_form() {
     let config = with(&["prefix = 'etcd/eu'
         address = { kind = 'DNS', domain = 'Etcd.Example.', hosted_zone_id = '/hostedzone/Z12' }

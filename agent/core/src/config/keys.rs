@@ -29,6 +29,9 @@ const LIFETIME: RangeInclusive<Duration> = Duration::from_secs(10)..=YEAR.satura
 const SEGMENT_INTERVAL: RangeInclusive<Duration> = Duration::from_millis(100)..=Duration::from_hours(1);
 const BACKUP_TIMER: RangeInclusive<Duration> = Duration::from_secs(1)..=YEAR;
 const KEPT: RangeInclusive<u32> = 0..=10_000;
+/// The templates' alarms take a minute without data for silence.
+const PUBLISH_INTERVAL: RangeInclusive<Duration> = Duration::from_secs(1)..=Duration::from_mins(1);
+const HISTORY: RangeInclusive<Duration> = Duration::from_hours(1)..=YEAR.saturating_mul(100);
 
 pub(super) struct Key {
     /// `table.name`, or a bare name at the top of the file.
@@ -162,6 +165,12 @@ pub(super) const KEYS: &[Key] = keys! { |c, v|
     "maintenance.defrag_percent" => c.maintenance.defrag_percent, v.optional(|v| v.number(1..=99));
     "maintenance.defrag_min_gain" => c.maintenance.defrag_min_gain, v.size(MIB..=TIB);
     "maintenance.defrag_pause" => c.maintenance.defrag_pause, v.duration(GRACE);
+
+    "metrics.port" => c.metrics.port, port_or_off(v);
+    "metrics.cloudwatch" => c.metrics.cloudwatch, v.switch();
+    "metrics.cloudwatch_interval" => c.metrics.cloudwatch_interval, v.duration(PUBLISH_INTERVAL);
+
+    "events.keep" => c.events.keep, v.duration(HISTORY);
 };
 
 /// The tables' names, each once.
@@ -184,6 +193,13 @@ fn managed_records(value: Value) -> Parsed<ManagedRecords> {
         (_, Ok("service")) => Ok(ManagedRecords::Service),
         _ => Err(value.mismatch("true, false or \"service\"")),
     }
+}
+
+fn port_or_off(value: Value) -> Parsed<Option<u16>> {
+    if value.number(0..=0u16).is_ok() || value.switch() == Ok(false) {
+        return Ok(None);
+    }
+    value.optional(|port| port.number(PORT)).map_err(|why| format!("{why}; 0 turns the port off"))
 }
 
 fn record_ttl(value: Value) -> Parsed<Duration> {

@@ -17,9 +17,9 @@ pub use names::{parse_bucket, parse_prefix};
 pub use problem::{ConfigErrors, Problem, printable};
 pub use reader::{FILE_BYTES_MAX, read};
 pub use types::{
-    AddressConfig, AddressKind, BackupConfig, Config, DiskConfig, EtcdConfig, Filesystem, HealingConfig,
-    LifecycleConfig, MaintenanceConfig, ManagedRecords, RecoveryConfig, Secret, SignalConfig, TlsConfig, UpgradeConfig,
-    VolumeConfig,
+    AddressConfig, AddressKind, BackupConfig, Config, DiskConfig, EtcdConfig, EventsConfig, Filesystem, HealingConfig,
+    LifecycleConfig, MaintenanceConfig, ManagedRecords, MetricsConfig, RecoveryConfig, Secret, SignalConfig, TlsConfig,
+    UpgradeConfig, VolumeConfig,
 };
 pub use units::{BadDuration, BadSize, format_duration, format_size, parse_duration, parse_size};
 pub use window::Window;

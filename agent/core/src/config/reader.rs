@@ -185,6 +185,11 @@ impl Reader<'_> {
                 self.refuse(first_file, Some(key), format!("missing; add `{key} = \"{example}\"` {}", position("")));
             }
         }
+        // A default must not spoil a config that has given its port to etcd.
+        if !self.places.contains_key("metrics.port") {
+            let taken = self.config.etcd.ports().map(|(_, port)| port);
+            self.config.metrics.port.take_if(|port| taken.contains(port));
+        }
         for conflict in rules::conflicts(&self.config, &self.places.keys().copied().collect()) {
             if !conflict.keys.iter().any(|key| self.doubtful.contains(key)) {
                 let blamed = conflict.keys.iter().find_map(|key| self.places.get_key_value(key));

@@ -133,13 +133,9 @@ impl Rules<'_> {
     }
 
     fn ports(&mut self) {
-        let etcd = &self.config.etcd;
-        let ports = [
-            ("etcd.client_port", etcd.client_port),
-            ("etcd.peer_port", etcd.peer_port),
-            ("etcd.metrics_port", etcd.metrics_port),
-        ];
-        for (index, (key, port)) in ports.into_iter().enumerate() {
+        let agents = self.config.metrics.port.map(|port| ("metrics.port", port));
+        let ports: Vec<_> = self.config.etcd.ports().into_iter().chain(agents).collect();
+        for (index, &(key, port)) in ports.iter().enumerate() {
             if let Some((other, _)) = ports[..index].iter().find(|(_, other)| *other == port) {
                 self.refuse(&[key, other], format!("`{other}` and `{key}` are both {port}; each needs its own port"));
             }

@@ -34,6 +34,8 @@ pub struct Config {
     pub recovery: RecoveryConfig,
     pub upgrade: UpgradeConfig,
     pub maintenance: MaintenanceConfig,
+    pub metrics: MetricsConfig,
+    pub events: EventsConfig,
 }
 
 impl Config {
@@ -55,6 +57,8 @@ impl Config {
             recovery: RecoveryConfig::default(),
             upgrade: UpgradeConfig::default(),
             maintenance: MaintenanceConfig::default(),
+            metrics: MetricsConfig::default(),
+            events: EventsConfig::default(),
         }
     }
 }
@@ -230,6 +234,17 @@ pub struct EtcdConfig {
     pub start_timeout: Duration,
     /// Each is `--name` or `--name=value`.
     pub extra_flags: Vec<String>,
+}
+
+impl EtcdConfig {
+    /// Each port that etcd listens on, after its key.
+    pub(super) fn ports(&self) -> [(&'static str, u16); 3] {
+        [
+            ("etcd.client_port", self.client_port),
+            ("etcd.peer_port", self.peer_port),
+            ("etcd.metrics_port", self.metrics_port),
+        ]
+    }
 }
 
 impl Default for EtcdConfig {
@@ -467,5 +482,35 @@ impl Default for MaintenanceConfig {
             defrag_min_gain: 100 << 20,
             defrag_pause: Duration::from_secs(10),
         }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct MetricsConfig {
+    /// Without it the agent listens nowhere. Never one of etcd's ports.
+    pub port: Option<u16>,
+    pub cloudwatch: bool,
+    pub cloudwatch_interval: Duration,
+}
+
+impl MetricsConfig {
+    /// Of the metrics in CloudWatch.
+    pub const NAMESPACE: &str = "Berth";
+}
+
+impl Default for MetricsConfig {
+    fn default() -> Self {
+        Self { port: Some(2382), cloudwatch: false, cloudwatch_interval: Duration::from_mins(1) }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct EventsConfig {
+    pub keep: Duration,
+}
+
+impl Default for EventsConfig {
+    fn default() -> Self {
+        Self { keep: Duration::from_hours(400 * DAY_HOURS) }
     }
 }

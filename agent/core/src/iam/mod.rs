@@ -82,13 +82,37 @@ impl Scope {
         let keep = allow("KeepObjects", &["s3:DeleteObject", "s3:GetObject", "s3:PutObject"], self.objects([ANY]));
         let abort = allow("AbortUploads", &["s3:AbortMultipartUpload"], self.objects([ANY]));
         let always = [allow("Observe", &observe, [ANY]), forget, keep, abort, self.list_objects()];
-        Policy::of(always.into_iter().chain(self.backup_key()))
+        Policy::of(always.into_iter().chain(self.examine()).chain(self.backup_key()))
     }
 
-    /// For `berth status` and `berth endpoints`.
+    /// What `berth doctor` looks at besides.
+    fn examine(&self) -> [Statement; 3] {
+        let surroundings = [
+            "autoscaling:DescribeLifecycleHooks",
+            "ec2:DescribeAddresses",
+            "ec2:DescribeSecurityGroups",
+            "ec2:DescribeVpcAttribute",
+        ];
+        let zone = self.config.address.hosted_zone_id.as_deref().unwrap_or(ANY);
+        let zone = self.global_arn("route53", &format!("hostedzone/{zone}"));
+        let settings = [
+            "s3:GetBucketPublicAccessBlock",
+            "s3:GetBucketVersioning",
+            "s3:GetEncryptionConfiguration",
+            "s3:GetLifecycleConfiguration",
+        ];
+        [
+            allow("ExamineSurroundings", &surroundings, [ANY]),
+            allow("ExamineNames", &["route53:GetHostedZone", "route53:ListResourceRecordSets"], [zone]),
+            allow("ExamineBucket", &settings, [self.bucket()]),
+        ]
+    }
+
+    /// For `berth status`, `events` and `endpoints`.
     pub fn reader(&self) -> Policy {
-        let readable = self.objects(["record.json", "reports/*", "clients/issued/*", "clients/trust.json"]);
-        Policy::of([allow("ReadState", &["s3:GetObject"], readable), self.list_objects()])
+        let readable = self.objects(["record.json", "reports/*", "events/*", "clients/issued/*", "clients/trust.json"]);
+        let find = allow("FindBucket", &["autoscaling:DescribeAutoScalingGroups"], [ANY]);
+        Policy::of([allow("ReadState", &["s3:GetObject"], readable), self.list_objects(), find])
     }
 
     /// For a host that asks for certificates as the etcd user `name`, which may be [`ANY`].

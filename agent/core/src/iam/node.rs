@@ -1,7 +1,7 @@
 //! The instances' policy. A test holds it equal to the templates', which is cfn-templates/source/node-policy.in.
 
 use super::{ANY, Policy, Scope, Statement, allow};
-use crate::config::AddressKind;
+use crate::config::{AddressKind, MetricsConfig};
 use crate::model::tag;
 
 /// On an instance's primary interface, where the cluster's own tag would make it look like a berth's address.
@@ -34,27 +34,28 @@ impl Scope {
             self.on_own("LeaveAndReplace", &leave),
             allow("ReadObjects", &["s3:GetObject"], self.objects([ANY])),
             allow("WriteObjects", &["s3:PutObject"], self.objects(WRITTEN)),
-            // Only with `If-None-Match`, so that no node can spoil an archive that is there.
-            allow("ArchiveEtcd", &["s3:PutObject"], self.objects(["software/etcd-*"])).when(
-                "Null",
-                "s3:if-none-match",
-                ["false"],
-            ),
+            self.create_objects("ArchiveEtcd", "software/etcd-*"),
+            self.create_objects("AddEvents", "events/*"),
             allow(
                 "DeleteObjects",
                 &["s3:DeleteObject"],
-                self.objects(["backups/*", "clients/*", "imports/*", "reports/*"]),
+                self.objects(["backups/*", "clients/*", "events/*", "imports/*", "reports/*"]),
             ),
             allow("AbortUploads", &["s3:AbortMultipartUpload"], self.objects(["backups/*"])),
             self.list_objects(),
         ];
         let optional = [self.create_volumes(), self.move_addresses(), self.keep_records()].into_iter().flatten();
-        let optional = optional.chain(self.backup_key()).chain(self.keep_copy());
+        let optional = optional.chain(self.backup_key()).chain(self.keep_copy()).chain(self.publish_metrics());
         Policy::of(always.into_iter().chain(optional).chain(self.signal()).chain([self.kms(volume_key.unwrap_or(ANY))]))
     }
 
     fn on_own(&self, sid: &'static str, actions: &[&'static str]) -> Statement {
         allow(sid, actions, [ANY]).tagged(tag::CLUSTER, &self.config.cluster)
+    }
+
+    /// Only with `If-None-Match`, so that no node can spoil an object that is there.
+    fn create_objects(&self, sid: &'static str, keys: &str) -> Statement {
+        allow(sid, &["s3:PutObject"], self.objects([keys])).when("Null", "s3:if-none-match", ["false"])
     }
 
     fn create_volumes(&self) -> Vec<Statement> {
@@ -114,6 +115,13 @@ impl Scope {
             name => self.arn("cloudformation", &format!("stack/{name}/*")),
         };
         Some(allow("Signal", &["cloudformation:DescribeStacks", "cloudformation:SignalResource"], [stack]))
+    }
+
+    /// Metrics have no ARNs, so the namespace is all that IAM can narrow.
+    fn publish_metrics(&self) -> Option<Statement> {
+        let publish = allow("PublishMetrics", &["cloudwatch:PutMetricData"], [ANY]);
+        let publish = publish.when("StringEquals", "cloudwatch:namespace", [MetricsConfig::NAMESPACE]);
+        self.config.metrics.cloudwatch.then_some(publish)
     }
 
     /// EBS makes these calls in the agent's name.
