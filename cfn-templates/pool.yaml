@@ -19,6 +19,8 @@ Metadata:
         Parameters: [AgentSha256, EtcdVersion, EtcdSha256]
       - Label: {default: Access}
         Parameters: [ClientCidr, PeerCidr, SessionManager, ExtraPolicyArns, PermissionsBoundaryArn]
+      - Label: {default: Monitoring}
+        Parameters: [CloudWatch, AlarmTopicArn, RunbookUrl]
       - Label: {default: Timeouts}
         Parameters: [CreateTimeout, UpdateTimeout, HookTimeout]
 
@@ -191,6 +193,23 @@ Parameters:
     Description: Whether Session Manager may open a shell on the instances. There is no SSH.
     Default: "true"
     AllowedValues: ["true", "false"]
+  CloudWatch:
+    Type: String
+    Description: Whether the agents publish metrics to CloudWatch, and the stack has alarms on them.
+    Default: "true"
+    AllowedValues: ["true", "false"]
+  AlarmTopicArn:
+    Type: String
+    Description: An SNS topic that is told when an alarm fires or clears. Empty means that nobody is.
+    Default: ""
+    AllowedPattern: "(arn:[a-z-]+:sns:[a-z0-9-]+:[0-9]{12}:[A-Za-z0-9_-]+)?"
+    ConstraintDescription: must be empty, or the ARN of a standard SNS topic
+  RunbookUrl:
+    Type: String
+    Description: Where your people read Berth's runbooks. Each alarm's description ends in this and a page's name.
+    Default: docs/runbooks/
+    AllowedPattern: "[!-~]{1,500}/"
+    ConstraintDescription: must have no spaces, and end in a slash
   CreateTimeout:
     Type: Number
     Description: Seconds that the stack waits for all new members to serve. It cannot be changed later.
@@ -234,6 +253,11 @@ Rules:
           - !Equals [!Ref BackupCopyPrefix, ""]
           - !Equals [!Ref BackupCopyKmsKeyArn, ""]
         AssertDescription: BackupCopyRegion, BackupCopyPrefix and BackupCopyKmsKeyArn need a BackupCopyBucket.
+  AlarmTopicHasAlarms:
+    RuleCondition: !Not [!Equals [!Ref AlarmTopicArn, ""]]
+    Assertions:
+      - Assert: !Equals [!Ref CloudWatch, "true"]
+        AssertDescription: Without CloudWatch there are no alarms. Leave AlarmTopicArn empty.
   ZonesMatchSubnets:
     Assertions:
       - Assert:
@@ -275,6 +299,8 @@ Conditions:
   HasBoundary: !Not [!Equals [!Ref PermissionsBoundaryArn, ""]]
   UsesSessionManager: !Equals [!Ref SessionManager, "true"]
   InUsEast1: !Equals [!Ref AWS::Region, us-east-1]
+  UsesCloudWatch: !Equals [!Ref CloudWatch, "true"]
+  HasAlarmTopic: !Not [!Equals [!Ref AlarmTopicArn, ""]]
   HasVolumeIops: !Not [!Equals [!Ref VolumeIops, ""]]
   HasVolumeThroughput: !Not [!Equals [!Ref VolumeThroughput, ""]]
   RepeatsSubnet1: !Equals [!Ref Subnet1, !Ref Subnet0]
@@ -295,8 +321,8 @@ Resources:
       SecurityGroupIngress:
         - {IpProtocol: tcp, FromPort: 2379, ToPort: 2379, SourceSecurityGroupId: !Ref ClientSecurityGroup}
         - !If [HasClientCidr, {IpProtocol: tcp, FromPort: 2379, ToPort: 2379, CidrIp: !Ref ClientCidr}, !Ref AWS::NoValue]
-        - {IpProtocol: tcp, FromPort: 2381, ToPort: 2381, SourceSecurityGroupId: !Ref ClientSecurityGroup}
-        - !If [HasClientCidr, {IpProtocol: tcp, FromPort: 2381, ToPort: 2381, CidrIp: !Ref ClientCidr}, !Ref AWS::NoValue]
+        - {IpProtocol: tcp, FromPort: 2381, ToPort: 2382, SourceSecurityGroupId: !Ref ClientSecurityGroup}
+        - !If [HasClientCidr, {IpProtocol: tcp, FromPort: 2381, ToPort: 2382, CidrIp: !Ref ClientCidr}, !Ref AWS::NoValue]
         - !If [HasPeerCidr, {IpProtocol: tcp, FromPort: 2379, ToPort: 2380, CidrIp: !Ref PeerCidr}, !Ref AWS::NoValue]
 
   PeerIngress:
@@ -306,7 +332,7 @@ Resources:
       SourceSecurityGroupId: !Ref MemberSecurityGroup
       IpProtocol: tcp
       FromPort: 2379
-      ToPort: 2381
+      ToPort: 2382
 
   NodeProfile:
     Type: AWS::IAM::InstanceProfile
@@ -440,12 +466,19 @@ Resources:
                 Resource: !Sub arn:${AWS::Partition}:s3:::${Bucket}/${BucketPrefix}${ClusterName}/software/etcd-*
                 Condition:
                   "Null": {"s3:if-none-match": "false"}
+              - Sid: AddEvents
+                Effect: Allow
+                Action: s3:PutObject
+                Resource: !Sub arn:${AWS::Partition}:s3:::${Bucket}/${BucketPrefix}${ClusterName}/events/*
+                Condition:
+                  "Null": {"s3:if-none-match": "false"}
               - Sid: DeleteObjects
                 Effect: Allow
                 Action: s3:DeleteObject
                 Resource:
                   - !Sub arn:${AWS::Partition}:s3:::${Bucket}/${BucketPrefix}${ClusterName}/backups/*
                   - !Sub arn:${AWS::Partition}:s3:::${Bucket}/${BucketPrefix}${ClusterName}/clients/*
+                  - !Sub arn:${AWS::Partition}:s3:::${Bucket}/${BucketPrefix}${ClusterName}/events/*
                   - !Sub arn:${AWS::Partition}:s3:::${Bucket}/${BucketPrefix}${ClusterName}/imports/*
                   - !Sub arn:${AWS::Partition}:s3:::${Bucket}/${BucketPrefix}${ClusterName}/reports/*
               - Sid: AbortUploads
@@ -492,6 +525,15 @@ Resources:
                   Resource: !Ref BackupCopyKmsKeyArn
                   Condition:
                     StringLike: {"kms:ViaService": "s3.*.amazonaws.com*"}
+                - !Ref AWS::NoValue
+              - !If
+                - UsesCloudWatch
+                - Sid: PublishMetrics # Metrics have no ARNs, so the namespace is all that IAM can narrow.
+                  Effect: Allow
+                  Action: cloudwatch:PutMetricData
+                  Resource: "*"
+                  Condition:
+                    StringEquals: {"cloudwatch:namespace": Berth}
                 - !Ref AWS::NoValue
               # The account's default key may be one that it manages itself.
               - Sid: UseVolumeKey
@@ -807,7 +849,7 @@ Resources:
                 - |-
                   cluster = "${ClusterName}"
                   bucket = "${Bucket}"
-                  prefix = "${BucketPrefix}"${Backup}
+                  prefix = "${BucketPrefix}"${Backup}${Metrics}
                   [etcd]
                   version = "${EtcdVersion}"
                   sha256 = "${EtcdSha256}"
@@ -821,7 +863,7 @@ Resources:
                   stack = "${AWS::StackId}"
                   group = "Group"
                   handle_url = "${ReadyHandle}"
-                # Left out unless it is needed, so that an agent without backups still takes the config.
+                # Each is left out unless it is needed, so that an agent without that table still takes the config.
                 - Backup: !If
                     - ConfiguresBackups
                     - !Sub |-
@@ -833,6 +875,7 @@ Resources:
                       copy_prefix = "${BackupCopyPrefix}"
                       copy_kms_key = "${BackupCopyKmsKeyArn}"
                     - ""
+                  Metrics: !If [UsesCloudWatch, "\n[metrics]\ncloudwatch = true", ""]
                   ManageRecords: !If [AgentOwnsServiceName, '"service"', "false"]
 
   Group:
@@ -866,6 +909,7 @@ Resources:
         - {Key: Name, Value: !Sub "${ClusterName}-etcd", PropagateAtLaunch: true}
         - {Key: berth:cluster, Value: !Ref ClusterName, PropagateAtLaunch: true}
         - {Key: berth:size, Value: "3", PropagateAtLaunch: false}
+        - {Key: berth:bucket, Value: !Sub "${Bucket}/${BucketPrefix}", PropagateAtLaunch: false}
     UpdatePolicy:
       AutoScalingRollingUpdate:
         MaxBatchSize: 1
@@ -884,6 +928,144 @@ Resources:
       Handle: !Ref ReadyHandle
       Count: 3
       Timeout: !Ref CreateTimeout
+
+  # ---- Alarms ----
+
+  # They come once an agent publishes, and go before the agents do. Two take silence for failure; the others then have
+  # no data, which is no news of its own.
+
+  SilenceAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Condition: UsesCloudWatch
+    DependsOn: Ready
+    Properties:
+      AlarmName: !Sub ${AWS::StackName}-silence
+      AlarmDescription: !Sub "etcd cluster ${ClusterName}: no agent reports. Runbook: ${RunbookUrl}silence.md"
+      Namespace: Berth
+      MetricName: Heartbeat
+      Dimensions: [{Name: Cluster, Value: !Ref ClusterName}]
+      Statistic: Sum
+      ComparisonOperator: LessThanThreshold
+      Threshold: 1
+      Period: 60
+      EvaluationPeriods: 3
+      TreatMissingData: breaching
+      AlarmActions: !If [HasAlarmTopic, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
+      OKActions: !If [HasAlarmTopic, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
+
+  NoWritesAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Condition: UsesCloudWatch
+    DependsOn: Ready
+    Properties:
+      AlarmName: !Sub ${AWS::StackName}-no-writes
+      AlarmDescription: !Sub "etcd cluster ${ClusterName}: no agent reports that writes work. Runbook: ${RunbookUrl}no-quorum.md"
+      Namespace: Berth
+      MetricName: Writable
+      Dimensions: [{Name: Cluster, Value: !Ref ClusterName}]
+      Statistic: Maximum
+      ComparisonOperator: LessThanThreshold
+      Threshold: 1
+      Period: 60
+      EvaluationPeriods: 2
+      TreatMissingData: breaching
+      AlarmActions: !If [HasAlarmTopic, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
+      OKActions: !If [HasAlarmTopic, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
+
+  NoRedundancyAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Condition: UsesCloudWatch
+    DependsOn: Ready
+    Properties:
+      AlarmName: !Sub ${AWS::StackName}-no-redundancy
+      AlarmDescription: !Sub "etcd cluster ${ClusterName}: one more failure stops writes. Runbook: ${RunbookUrl}member-down.md"
+      Namespace: Berth
+      MetricName: FailuresTolerated
+      Dimensions: [{Name: Cluster, Value: !Ref ClusterName}]
+      Statistic: Maximum
+      ComparisonOperator: LessThanThreshold
+      Threshold: 1
+      Period: 60
+      EvaluationPeriods: 15
+      TreatMissingData: missing
+      AlarmActions: !If [HasAlarmTopic, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
+      OKActions: !If [HasAlarmTopic, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
+
+  BackupLagAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Condition: UsesCloudWatch
+    DependsOn: Ready
+    Properties:
+      AlarmName: !Sub ${AWS::StackName}-backup-lag
+      AlarmDescription: !Sub "etcd cluster ${ClusterName}: a write has waited 15 minutes for its backup. Runbook: ${RunbookUrl}backups.md"
+      Namespace: Berth
+      MetricName: BackupLag
+      Dimensions: [{Name: Cluster, Value: !Ref ClusterName}]
+      Statistic: Minimum
+      ComparisonOperator: GreaterThanThreshold
+      Threshold: 900
+      Period: 60
+      EvaluationPeriods: 2
+      TreatMissingData: missing
+      AlarmActions: !If [HasAlarmTopic, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
+      OKActions: !If [HasAlarmTopic, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
+
+  DatabaseFullAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Condition: UsesCloudWatch
+    DependsOn: Ready
+    Properties:
+      AlarmName: !Sub ${AWS::StackName}-database-full
+      AlarmDescription: !Sub "etcd cluster ${ClusterName}: a database is above 90% of its quota. Runbook: ${RunbookUrl}database-full.md"
+      Namespace: Berth
+      MetricName: QuotaUsed
+      Dimensions: [{Name: Cluster, Value: !Ref ClusterName}]
+      Statistic: Maximum
+      ComparisonOperator: GreaterThanThreshold
+      Threshold: 90
+      Period: 60
+      EvaluationPeriods: 3
+      TreatMissingData: missing
+      AlarmActions: !If [HasAlarmTopic, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
+      OKActions: !If [HasAlarmTopic, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
+
+  DiskFullAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Condition: UsesCloudWatch
+    DependsOn: Ready
+    Properties:
+      AlarmName: !Sub ${AWS::StackName}-disk-full
+      AlarmDescription: !Sub "etcd cluster ${ClusterName}: a volume is more than 90% full. Runbook: ${RunbookUrl}disk-full.md"
+      Namespace: Berth
+      MetricName: DiskUsed
+      Dimensions: [{Name: Cluster, Value: !Ref ClusterName}]
+      Statistic: Maximum
+      ComparisonOperator: GreaterThanThreshold
+      Threshold: 90
+      Period: 60
+      EvaluationPeriods: 3
+      TreatMissingData: missing
+      AlarmActions: !If [HasAlarmTopic, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
+      OKActions: !If [HasAlarmTopic, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
+
+  CertificatesAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Condition: UsesCloudWatch
+    DependsOn: Ready
+    Properties:
+      AlarmName: !Sub ${AWS::StackName}-certificates
+      AlarmDescription: !Sub "etcd cluster ${ClusterName}: a member's certificate expires within 7 days. Runbook: ${RunbookUrl}certificates.md"
+      Namespace: Berth
+      MetricName: CertificateDays
+      Dimensions: [{Name: Cluster, Value: !Ref ClusterName}]
+      Statistic: Minimum
+      ComparisonOperator: LessThanThreshold
+      Threshold: 7
+      Period: 60
+      EvaluationPeriods: 3
+      TreatMissingData: missing
+      AlarmActions: !If [HasAlarmTopic, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
+      OKActions: !If [HasAlarmTopic, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
 
 Outputs:
   ClusterName:

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use crate::autoscaling::Group;
 use crate::cloudformation::Stacks;
+use crate::cloudwatch::CloudWatch;
 use crate::ec2::Ec2;
 use crate::faults::Faults;
 use crate::gate::{Call, InFlight};
@@ -27,6 +28,7 @@ pub struct Cloud {
     pub(crate) resolver: Resolver,
     pub(crate) s3: S3,
     pub(crate) stacks: Stacks,
+    pub(crate) cloudwatch: CloudWatch,
     /// Each instance profile's role.
     pub(crate) profiles: BTreeMap<String, String>,
     pub(crate) iam: Iam,
@@ -63,6 +65,7 @@ impl Cloud {
             resolver: Resolver::default(),
             s3: S3::default(),
             stacks: Stacks::default(),
+            cloudwatch: CloudWatch::default(),
             profiles: BTreeMap::new(),
             iam: Iam::default(),
             faults: Faults::default(),
@@ -104,7 +107,7 @@ impl Cloud {
         self.react();
         while self.timers.first().is_some_and(|(due, _)| *due <= until) {
             let Some((due, timer)) = self.timers.pop_first() else { break };
-            self.now = self.now.max(due);
+            self.move_clock(self.now.max(due));
             match timer {
                 Timer::Volume(id) => self.progress_volume(&id),
                 Timer::Interface(id) => self.progress_interface(&id),
@@ -116,7 +119,12 @@ impl Cloud {
             self.touch();
             self.react();
         }
-        self.now = until;
+        self.move_clock(until);
+    }
+
+    fn move_clock(&mut self, to: Time) {
+        self.now = to;
+        self.cloudwatch.evaluate_until(to);
     }
 
     pub fn run_for(&mut self, duration: Duration) {

@@ -15,7 +15,15 @@ spelled! {
         S3 = "s3",
         Sts = "sts",
         CloudFormation = "cloudformation",
+        CloudWatch = "monitoring",
         Metadata = "metadata",
+    }
+}
+
+impl Service {
+    /// As a policy spells it. The other spelling is that of endpoints and signatures.
+    pub(crate) fn iam_prefix(self) -> &'static str {
+        if self == Service::CloudWatch { "cloudwatch" } else { self.as_str() }
     }
 }
 
@@ -179,7 +187,7 @@ fn denied(service: Service, action: &str, arn: &str) -> ApiError {
         "CreateMultipartUpload" | "UploadPart" | "CompleteMultipartUpload" => "PutObject",
         other => other,
     };
-    let what = format!("{service}:{permission}");
+    let what = format!("{}:{permission}", service.iam_prefix());
     forbidden(service, arn, &format!("{what} because no identity-based policy allows the {what} action"))
 }
 

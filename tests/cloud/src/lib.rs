@@ -14,6 +14,7 @@
 mod autoscaling;
 mod cloud;
 pub mod cloudformation;
+mod cloudwatch;
 mod ec2;
 mod effect;
 mod error;
@@ -32,6 +33,7 @@ mod time;
 
 pub use autoscaling::*;
 pub use cloud::Cloud;
+pub use cloudwatch::*;
 pub use ec2::*;
 pub use effect::{Disk, Effect, Link};
 pub use error::{ApiError, ApiResult};

@@ -1,6 +1,7 @@
 //! The AWS APIs other than S3. Each call is made here, and each answer becomes one of the planner's plain values.
 
 mod account;
+mod cloudwatch;
 mod dns;
 mod enlarge;
 mod execute;
@@ -11,10 +12,13 @@ mod http;
 mod interpret;
 mod inventory;
 mod metadata;
+mod profile;
 mod sdk;
 mod site;
 mod stack;
 mod stacks;
+mod surroundings;
+mod tally;
 
 use std::sync::Arc;
 
@@ -24,13 +28,18 @@ use berth_core::model::{Fault, VolumeId};
 use berth_core::observe::{Groups, Inventory, Me};
 
 pub use account::Account;
-pub(crate) use hosted_zone::HostedZone;
+pub use cloudwatch::Gauge;
+pub(crate) use groups::{BUCKET_TAG, Signs};
+pub(crate) use hosted_zone::{HostedZone, ZoneScope};
 pub(crate) use http::read_body;
 pub use metadata::Metadata;
+pub(crate) use profile::Profile;
 pub(crate) use sdk::ATTEMPT_TIMEOUT;
 pub use sdk::{load_patient_sdk_config, load_sdk_config};
-pub(crate) use site::{AMAZON_LINUX, Exit, Site, Subnet};
+pub(crate) use site::{AMAZON_LINUX, Exit, Site, Subnet, VpcDns};
 pub(crate) use stacks::{Event, Pairs, Stack, StackStatus, Stacks, TemplateSource};
+pub(crate) use surroundings::{Hook, Nic, Node, Party, Rule, SecurityGroup};
+pub(crate) use tally::{Calls, calls};
 
 /// AWS as one agent uses it. Clones share connections, credentials and caches.
 #[derive(Clone)]
@@ -40,6 +49,7 @@ pub struct Aws {
     ec2: inventory::Ec2,
     autoscaling: aws_sdk_autoscaling::Client,
     cloudformation: aws_sdk_cloudformation::Client,
+    cloudwatch: aws_sdk_cloudwatch::Client,
     route53: aws_sdk_route53::Client,
 }
 
@@ -49,6 +59,7 @@ impl Aws {
             ec2: inventory::Ec2::new(sdk, config.cluster.clone()),
             autoscaling: aws_sdk_autoscaling::Client::new(sdk),
             cloudformation: aws_sdk_cloudformation::Client::new(sdk),
+            cloudwatch: aws_sdk_cloudwatch::Client::new(sdk),
             route53: aws_sdk_route53::Client::new(sdk),
             config,
             me,

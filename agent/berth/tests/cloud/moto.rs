@@ -37,6 +37,7 @@ async fn moto_accepts_every_request_that_it_implements() {
         (config.address.kind, config.volume) = (kind, Some(VolumeConfig::default()));
         (config.signal.stack, config.signal.wait_condition) = (Some(NAME.into()), Some("Ready0".into()));
         config.address.hosted_zone_id = Some(text("hosted_zone"));
+        config.metrics.cloudwatch = true;
         config.address.service_name = Some("etcd.lab.test".into());
         config.address.domain = (kind == AddressKind::Dns).then(|| "lab.test".into());
         let me = Me {

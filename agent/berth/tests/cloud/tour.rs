@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
-use berth::aws::{Aws, load_sdk_config};
+use berth::aws::{Aws, Gauge, load_sdk_config};
 use berth::bucket::{Bucket, RequestPath};
+use berth::events::{Event, Kind};
 use berth_core::config::{AddressKind, Config};
 use berth_core::etcd::EtcdVersion;
 use berth_core::model::{Fault, Host, SignalForm, Verdict};
@@ -39,6 +40,9 @@ impl<'a> Tour<'a> {
         tour.volume().await;
         tour.address().await;
         tour.names().await;
+        if tour.config.metrics.cloudwatch {
+            tour.failed.extend(tour.aws.publish(&Gauge::ALL.map(|gauge| (gauge, 1.5))).await.err());
+        }
         tour.leave().await;
         tour.failed
     }
@@ -139,6 +143,8 @@ async fn objects(bucket: &Bucket) {
     bucket.put_keys(b"first".into(), None).await.unwrap();
     let (_, version) = bucket.get_keys().await.unwrap().unwrap();
     bucket.put_keys(b"second".into(), Some(version)).await.unwrap();
+
+    bucket.put_event(&Event::new(Kind::Agent, "started")).await.unwrap();
 
     bucket.put_report(&report(0)).await.unwrap();
     assert_eq!(bucket.reports().await.unwrap().0.len(), 1);

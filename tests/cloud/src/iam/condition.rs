@@ -7,10 +7,11 @@ use super::Access;
 use super::policy::{is_like, texts};
 
 /// The keys that the model puts into a request, in lower case. A name that ends with a slash takes a tag's key.
-const SINGLE_VALUED: [&str; 8] = [
+const SINGLE_VALUED: [&str; 9] = [
     "aws:requesttag/",
     "aws:resourcetag/",
     "autoscaling:resourcetag/",
+    "cloudwatch:namespace",
     "ec2:createaction",
     "ec2:resourcetag/",
     // No request has it, since the model has no KMS.

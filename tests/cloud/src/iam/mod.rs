@@ -36,7 +36,7 @@ impl Access {
     /// To a resource that does not exist, and so has no tags. AWS does not document whether IAM or the service answers
     /// first. The model lets the service say "not found" to whoever may use the action on anything.
     pub fn to_missing(service: Service, action: &str) -> Self {
-        Self { service, action: format!("{service}:{action}"), resource: None, keys: BTreeMap::new() }
+        Self { service, action: format!("{}:{action}", service.iam_prefix()), resource: None, keys: BTreeMap::new() }
     }
 
     /// To a KMS key, which `service` uses in the caller's name. KMS Developer Guide, "kms:ViaService".

@@ -1,6 +1,7 @@
 //! The model against what AWS documents, above all where a kinder fake would let broken claim logic pass.
 
 mod addresses;
+mod alarms;
 mod gate;
 mod groups;
 mod iam;

@@ -1,5 +1,6 @@
 //! The shipped templates, and the engine that runs them, with stand-ins for the agents.
 
+mod alarms;
 mod create;
 mod delete;
 mod language;

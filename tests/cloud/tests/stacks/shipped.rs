@@ -16,6 +16,7 @@ fn the_generated_templates_are_fresh() {
 
 #[test]
 fn they_fit_what_cloudformation_reads_from_s3() {
+    assert!(POOL_TEMPLATE.len() <= 51_200, "pool.yaml no longer fits into a request");
     assert!(CLUSTER_TEMPLATE.len().max(POOL_TEMPLATE.len()) <= 1_000_000);
 }
 
@@ -65,6 +66,9 @@ fn bad_parameters_are_refused_before_anything_is_made() {
         (&cluster, vec![("AgentSha256", "'; reboot; '")], "64 lower-case hex digits"),
         (&cluster, vec![("EtcdVersion", "v3.5.30")], "no v in front"),
         (&cluster, vec![("EtcdSha256", &digest)], "needs an EtcdVersion"),
+        (&cluster, vec![("AlarmTopicArn", "pager")], "ARN of a standard SNS topic"),
+        (&cluster, vec![("AlarmTopicArn", crate::alarms::TOPIC), ("CloudWatch", "false")], "no alarms"),
+        (&cluster, vec![("RunbookUrl", "https://wiki.test/berth")], "end in a slash"),
         (&pool, vec![("AddressKind", "dns")], "AllowedValues"),
         (&pool, vec![("Subnet1", first.id.as_str())], "Zone1 must be the zone of Subnet1"),
         (&pool, vec![("Subnet1", first.id.as_str()), ("Zone1", first.zone.as_str())], "three zones, or one"),
@@ -86,6 +90,35 @@ fn further_config_reaches_the_instance_as_inert_text() {
     assert!(!script.contains("reboot"));
 }
 
+/// Whatever parameters the user data has or gains. `ExtraUserData` alone is code, and is meant to be.
+#[test]
+fn no_parameter_or_tag_can_break_out_of_its_place_in_the_user_data() {
+    for shipped in [StackSpec::cluster, StackSpec::pool] {
+        let usual = World::create(|cloud| shipped(cloud, NAME)).stack().parameters().clone();
+        let template = shipped(&cloud(), NAME).template;
+        let source = template.split_once("Fn::Base64:").unwrap().1.split_once("AutoScalingGroup").unwrap().0;
+        let mut accepted = std::collections::BTreeSet::new();
+        for (name, value) in usual.iter().filter(|(name, _)| source.contains(*name) && *name != "ExtraUserData") {
+            for breakout in ["\"", "'", "\n", "\\", "$(", "`"] {
+                let (mut cloud, text) = (cloud(), format!("{value}{breakout}marker/"));
+                let spec = shipped(&cloud, NAME).parameter(name, &text).tag("team", &format!("{breakout}marker"));
+                // A rule would refuse these alone, whatever their patterns.
+                let spec = if name.starts_with("BackupCopy") && name != "BackupCopyBucket" {
+                    spec.parameter("BackupCopyBucket", "spare")
+                } else {
+                    spec
+                };
+                if cloud.create_stack(spec).is_ok() {
+                    cloud.run_for(std::time::Duration::from_secs(120));
+                    accepted.extend(cloud.instances().next().map(|_| name.as_str()));
+                    assert!(cloud.instances().all(|it| !user_data(it).contains("marker")), "{name} = {text:?}");
+                }
+            }
+        }
+        assert!(accepted.contains("AgentConfig"), "{accepted:?}");
+    }
+}
+
 #[test]
 fn the_user_data_holds_the_stacks_config() {
     for (name, world) in [("cluster", World::cluster()), ("pool", World::pool())] {
@@ -96,7 +129,8 @@ fn the_user_data_holds_the_stacks_config() {
     }
 }
 
-/// Everything that changes something must name the cluster, the stack or a resource that the user gave.
+/// Everything that changes something must name the cluster, the stack or a resource that the user gave. IAM can
+/// confine metrics only to a namespace.
 #[test]
 fn the_role_reaches_no_other_cluster() {
     let only_looks = |sid: &str| sid.starts_with("Observe") || sid == "ReadNames";
@@ -112,7 +146,7 @@ fn the_role_reaches_no_other_cluster() {
         let unscoped = statements.iter().filter(|statement| !statement.to_string().contains(NAME));
         let unscoped: Vec<_> =
             unscoped.filter_map(|statement| statement["Sid"].as_str()).filter(|sid| !only_looks(sid)).collect();
-        assert_eq!(unscoped, ["TagNewVolumes", "SessionManager"]);
+        assert_eq!(unscoped, ["TagNewVolumes", "PublishMetrics", "SessionManager"]);
         for forbidden in [":*\"", "DeleteVolume", "DeleteObjectVersion", "DeleteTags"] {
             assert!(!role.to_string().contains(forbidden), "{forbidden}");
         }

@@ -27,6 +27,10 @@ pub struct World {
     pub denials: Vec<String>,
     /// What the stack's role allows, as `SID ACTION`, and whether a call has needed it.
     pub grants: BTreeMap<String, bool>,
+    /// CloudWatch's metrics by name, each with the last value that came.
+    pub metrics: BTreeMap<String, f64>,
+    /// The state of each of its alarms.
+    pub alarms: BTreeMap<String, String>,
     /// What the lab should have done and could not.
     pub failures: Vec<String>,
 }

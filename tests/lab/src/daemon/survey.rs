@@ -32,6 +32,8 @@ pub fn world(cloud: &Cloud, failures: Vec<String>) -> World {
         berths: lookup::berths(cloud).into_iter().filter_map(current).collect(),
         denials: cloud.denials().iter().cloned().collect(),
         grants: role.into_iter().flat_map(|role| cloud.grants(role)).collect(),
+        metrics: cloud.metrics().filter_map(|(metric, values)| Some((metric.name.clone(), *values.last()?))).collect(),
+        alarms: cloud.alarms().iter().map(|(name, alarm)| (name.clone(), alarm.state.to_string())).collect(),
         failures,
     }
 }

@@ -6,6 +6,7 @@
 
 mod autoscaling;
 mod cloudformation;
+mod cloudwatch;
 mod ec2;
 mod imds;
 mod params;
@@ -42,6 +43,7 @@ pub fn api(cloud: &mut Cloud, source: &Caller, request: &Request) -> Reply {
         None => s3::serve_unsigned(cloud, &caller, request),
         Some(Ok(Service::S3)) => s3::serve(cloud, &caller, request),
         Some(Ok(Service::Route53)) => route53::serve(cloud, &caller, request),
+        Some(Ok(Service::CloudWatch)) => cloudwatch::serve(cloud, &caller, request),
         Some(Ok(service)) => query::serve(cloud, &caller, service, request),
         Some(Err(name)) => {
             let error = ApiError::new("InvalidAction", format!("The lab has no service named {name}."));

@@ -39,6 +39,7 @@ fn a_boundary_or_an_extra_policy_can_hold_the_agent_up_and_it_says_what_it_lacks
     let lab = setup.parameter("ExtraPolicyArns", &arn("extra")).empty();
     let allow = |actions: Value| json!([{ "Effect": "Allow", "Action": actions, "Resource": "*" }]);
     put_policy(&lab, "boundary", allow(json!(["s3:*", "autoscaling:*", "cloudformation:*", "ec2:Describe*"])));
+    lab.expect_denial("cloudwatch:PutMetricData");
     put_policy(&lab, "extra", json!([{ "Effect": "Deny", "Action": "ec2:AttachVolume", "Resource": "*" }]));
     lab.expect_denial("ec2:CreateVolume");
     lab.expect_denial("ec2:AttachVolume");
@@ -66,9 +67,10 @@ fn only_the_clients_group_and_the_clients_range_reach_a_member_and_neither_its_p
         |from: &str, port| lab.wait_until(&format!("{from} to reach {port}"), || call(from, port).succeeded());
     [&client, &stranger, &spare].into_iter().for_each(|host| lab.wait_for_boot(host));
 
-    [2379, 2380, 2381].into_iter().for_each(|port| reaches(&spare, port));
-    [2379, 2381].into_iter().for_each(|port| reaches(&client, port));
-    for (from, port) in [(&client, 2380), (&client, 22), (&spare, 22), (&stranger, 2379), (&stranger, 2381)] {
+    [2379, 2380, 2381, 2382].into_iter().for_each(|port| reaches(&spare, port));
+    [2379, 2381, 2382].into_iter().for_each(|port| reaches(&client, port));
+    let strangers = [2379, 2381, 2382].map(|port| (&stranger, port));
+    for (from, port) in [(&client, 2380), (&client, 22), (&spare, 22)].into_iter().chain(strangers) {
         assert_eq!(call(from, port).code, DROPPED, "{from} to {port}");
     }
 
@@ -105,5 +107,6 @@ fn a_cluster_lives_on_the_vpc_endpoints_that_the_docs_list() {
     writer.finish();
 
     let called = lab.calls().into_iter().filter(|call| call.instance.is_some()).map(|call| call.service);
-    assert_eq!(BTreeSet::from_iter(called), listed);
+    // The agents try CloudWatch too, and have just done without it.
+    assert_eq!(BTreeSet::from_iter(called.filter(|service| service != Service::CloudWatch.as_str())), listed);
 }

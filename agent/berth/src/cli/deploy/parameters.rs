@@ -26,6 +26,7 @@ pub const VOLUME_IOPS: &str = "VolumeIops";
 pub const VOLUME_THROUGHPUT: &str = "VolumeThroughput";
 pub const EXTRA_USER_DATA: &str = "ExtraUserData";
 pub const VOLUME_KEY: &str = "VolumeKmsKeyArn";
+pub const CLOUDWATCH: &str = "CloudWatch";
 pub const AGENT_CONFIG: &str = "AgentConfig";
 pub const AGENT_DIGEST: &str = "AgentSha256";
 pub const ETCD_VERSION: &str = "EtcdVersion";

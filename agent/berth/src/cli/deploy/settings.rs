@@ -112,6 +112,8 @@ impl Settings {
             _ => false.into(),
         };
         base.push(("address.manage_records", manage_records));
+        let has_alarms = parameters.get(CLOUDWATCH) == "true";
+        base.push(("metrics.cloudwatch", has_alarms.into()));
         if parameters.layout() == Layout::Cluster {
             base.push(("volume.size", format!("{}GiB", parameters.get(VOLUME_SIZE)).into()));
         }
@@ -121,6 +123,13 @@ impl Settings {
         ensure!(
             OPEN_PORTS.contains(&config.etcd.client_port) && OPEN_PORTS.contains(&config.etcd.peer_port),
             "{name} moves etcd to ports that the stack's security groups do not open; leave the ports as they are"
+        );
+        // Off, the stack's alarms would fire. On, the role would lack the right, unless a policy of the user's has it.
+        let publishes = config.metrics.cloudwatch;
+        ensure!(
+            publishes == has_alarms || (publishes && parameters.given("ExtraPolicyArns").is_some()),
+            "{name} sets metrics.cloudwatch, which goes with the stack's alarms and role; use --parameter \
+             {CLOUDWATCH}={publishes}"
         );
         if let Some(wanted) = self.text_of("etcd.version").and(config.etcd.version)
             && parameters.given(ETCD_DIGEST).is_some()

@@ -36,7 +36,7 @@ async fn all_findings_are_told_at_once_and_each_can_be_overruled() {
 async fn a_subnet_needs_a_way_out_or_every_endpoint() {
     let desk = Desk::start().await;
     let cases = [
-        (None, false, "autoscaling cloudformation ec2 s3", None),
+        (None, false, "autoscaling cloudformation ec2 monitoring s3", None),
         (Some(DefaultRoute::NatGateway), false, "", None),
         (Some(DefaultRoute::InternetGateway), true, "", None),
         (Some(DefaultRoute::InternetGateway), false, "ec2 s3", Some("no endpoint for autoscaling, cloudformation;")),
@@ -50,6 +50,12 @@ async fn a_subnet_needs_a_way_out_or_every_endpoint() {
         ran.says(refusal.is_some().into(), refusal.unwrap_or("Create the stack"));
         assert!(!ran.err.contains("warning"), "{ran:#?}");
     }
+
+    desk.fake.cloud().routing_mut().endpoints.extend(["s3".into()]);
+    desk.ask_for("--dry-run").await.says_all(0, &["warning [route]", "no endpoint for monitoring"]);
+    let without = desk.ask_for("--dry-run --parameter CloudWatch=false").await;
+    without.says(0, "Create the stack");
+    assert!(!without.err.contains("warning"), "{without:#?}");
 }
 
 #[tokio::test]

@@ -51,6 +51,8 @@ async fn a_config_is_read_as_the_agents_would() {
         ("address.kind = 'eip'", "--address eni", "AddressKind is given twice"),
         ("etcd.version = '3.5.30'", "--etcd 3.5.31", "asks for etcd 3.5.30, and the stack would have 3.5.31"),
         ("etcd.quota = '8GiB'", "--parameter VolumeSize=4", "etcd.quota"),
+        ("metrics.cloudwatch = false", "", "use --parameter CloudWatch=false"),
+        ("metrics.cloudwatch = true", "--parameter CloudWatch=false", "use --parameter CloudWatch=true"),
         (&long, "", "CloudFormation takes 4096"),
     ] {
         desk.write("berth.toml", text);

@@ -148,6 +148,13 @@ async fn a_node_can_destroy_nothing_and_cannot_make_anothers_volume_its_own() {
         let created = fake.admits_with(Service::S3, &format!("PUT /lab/lab/{key}"), &[("if-none-match", "*")], "");
         assert_eq!(created, expected, "{key}");
     }
+    fake.assert_objects(&["DELETE lab/events/old"], &["PUT lab/events/old", "DELETE lab2/events/old"]);
+    for (namespace, expected) in [("Berth", true), ("Billing", false)] {
+        let action = [("x-amz-target", "GraniteServiceVersion20100801.PutMetricData")];
+        let body = format!(r#"{{"Namespace": "{namespace}", "MetricData": [{{"MetricName": "M", "Value": 1}}]}}"#);
+        assert_eq!(fake.admits_with(Service::CloudWatch, "POST /", &action, &body), expected, "{namespace}");
+    }
+    assert_eq!(Vec::from_iter(fake.cloud().metrics().map(|(metric, _)| metric.namespace.clone())), ["Berth"]);
     let versions = "<Delete><Object><Key>lab/reports/i</Key><VersionId>1</VersionId></Object></Delete>";
     assert!(!fake.admits(Service::S3, "POST /lab?delete", versions));
 }
@@ -193,6 +200,8 @@ async fn neither_a_reader_nor_a_client_reads_a_key_or_a_backup_or_changes_the_cl
                 "GET lab2/record.json",
                 "PUT lab/record.json",
                 "PUT lab/reports/i-0.json",
+                "PUT lab/events/new",
+                "DELETE lab/events/old",
                 "PUT lab/clients/trust.json",
                 "PUT lab/clients/answers/app/host.json",
                 "DELETE lab/record.json",

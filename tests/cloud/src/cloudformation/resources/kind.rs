@@ -9,6 +9,7 @@ use serde_json::Value;
 #[serde(try_from = "String")]
 pub enum Kind {
     Address,
+    Alarm,
     Bucket,
     Group,
     Ingress,
@@ -23,8 +24,9 @@ pub enum Kind {
     WaitConditionHandle,
 }
 
-const NAMES: [(Kind, &str); 13] = [
+const NAMES: [(Kind, &str); 14] = [
     (Kind::Address, "AWS::EC2::EIP"),
+    (Kind::Alarm, "AWS::CloudWatch::Alarm"),
     (Kind::Bucket, "AWS::S3::Bucket"),
     (Kind::Group, "AWS::AutoScaling::AutoScalingGroup"),
     (Kind::Ingress, "AWS::EC2::SecurityGroupIngress"),
@@ -63,6 +65,7 @@ impl Kind {
     /// Whether a property marked "Update requires: Replacement" differs.
     pub(in super::super) fn needs_replacement(self, old: &Value, new: &Value) -> bool {
         let fixed: &[&str] = match self {
+            Kind::Alarm => &["AlarmName"],
             Kind::Bucket => &["BucketName"],
             Kind::Ingress => return old != new,
             Kind::Interface => &["SubnetId"],

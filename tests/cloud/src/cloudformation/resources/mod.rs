@@ -1,6 +1,7 @@
 //! What each resource type does in the rest of the model [CloudFormation: Resource and property reference].
 
 mod access;
+mod alarm;
 mod bucket;
 mod group;
 mod kind;
@@ -92,6 +93,7 @@ pub(super) fn create(context: &mut Context, wanted: &Resolved) -> Result<(), Fai
     }
     match kind {
         Kind::Address => network::create_address(context, wanted),
+        Kind::Alarm => alarm::put(context, wanted),
         Kind::Bucket => bucket::create(context, wanted),
         Kind::Group => group::create(context, wanted),
         Kind::Ingress => access::put_ingress(context, wanted),
@@ -115,6 +117,7 @@ pub(super) fn update(context: &mut Context, wanted: &Resolved) -> Result<(), Fai
     }
     match context.resource.kind {
         Kind::Address => network::update_address(context, wanted),
+        Kind::Alarm => alarm::put(context, wanted),
         Kind::Bucket => bucket::update(context, wanted),
         Kind::Group => group::update(context, wanted),
         Kind::Ingress => access::put_ingress(context, wanted),
@@ -142,6 +145,7 @@ pub(super) fn delete(cloud: &mut Cloud, resource: &Resource) -> Result<Progress,
     }
     let result = match resource.kind {
         Kind::Address => cloud.release_address(&network::allocation(resource)),
+        Kind::Alarm => cloud.delete_alarm(id),
         Kind::Bucket => cloud.delete_bucket(id),
         Kind::Group => return group::delete(cloud, id),
         Kind::Ingress => read::<access::Ingress>(resource.properties())?.revoke(cloud),

@@ -1,32 +1,38 @@
 //! Whether the members can reach AWS and find each other.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use berth_core::config::AddressKind;
-use berth_core::model::Fault;
+use berth_core::model::{Fault, Zone};
 use berth_core::observe::BucketRecord;
 use berth_core::status::majority;
 
 use super::{Check, Findings, Subject, list};
 use crate::aws::{Exit, HostedZone};
-use crate::cli::deploy::parameters::{DOMAIN, HOSTED_ZONE, SERVICE_NAME, VPC};
+use crate::cli::deploy::parameters::{CLOUDWATCH, DOMAIN, HOSTED_ZONE, SERVICE_NAME, VPC};
 use crate::cli::deploy::template::Layout;
 
 /// What every agent calls, by the names of their VPC endpoints.
 const SERVICES: [&str; 4] = ["autoscaling", "cloudformation", "ec2", "s3"];
 
 pub(super) fn zones(Subject { wanted, subnets, .. }: &Subject<'_>, found: &mut Findings) {
-    let mut shares = BTreeMap::new();
-    subnets.values().for_each(|subnet| *shares.entry(&subnet.zone).or_insert(0) += 1);
-    let size = subnets.len();
-    if wanted.layout() == Layout::Pool && shares.len() == 2 {
+    let zones = Vec::from_iter(subnets.values().map(|subnet| &subnet.zone));
+    if wanted.layout() == Layout::Pool && BTreeSet::from_iter(&zones).len() == 2 {
         found.refuse(Check::Zones, "a pool needs three zones, or one; for any other spread use --template cluster");
-    } else if size == 1 {
-        found.warn(Check::Zones, "a sole member is down whenever its instance fails, and has no second copy");
-    } else if let Some((zone, share)) = shares.iter().find(|(_, share)| **share >= majority(size)) {
-        let why = format!("{zone} holds {share} of {size} members, so its failure stops etcd; use three zones");
+    } else if let Some(why) = fragility(&zones) {
         found.warn(Check::Zones, why);
     }
+}
+
+/// Why one failure would stop a cluster whose members are in these zones.
+pub fn fragility(zones: &[&Zone]) -> Option<String> {
+    let size = zones.len();
+    if size == 1 {
+        return Some("a sole member is down whenever its instance fails, and has no second copy".into());
+    }
+    let mut shares = zones.iter().map(|zone| (zone, zones.iter().filter(|other| *other == zone).count()));
+    let (zone, share) = shares.find(|(_, share)| *share >= majority(size))?;
+    Some(format!("{zone} holds {share} of {size} members, so its failure stops etcd; use three zones"))
 }
 
 pub(super) async fn routes(subject: &Subject<'_>, found: &mut Findings) -> Result<(), Fault> {
@@ -50,6 +56,10 @@ pub(super) async fn routes(subject: &Subject<'_>, found: &mut Findings) -> Resul
         if !missing.is_empty() {
             let why = format!("{id} {cause}, and no endpoint for {}; add those, or a NAT gateway", list(missing));
             found.refuse(Check::Route, why);
+        } else if wanted.get(CLOUDWATCH) == "true" && !network.has_endpoint(id, "monitoring") {
+            let way_out = format!("add it, or pass --parameter {CLOUDWATCH}=false");
+            let why = format!("{id} {cause}, and no endpoint for monitoring, so the alarms will fire; {way_out}");
+            found.warn(Check::Route, why);
         }
     }
     Ok(())
@@ -58,8 +68,7 @@ pub(super) async fn routes(subject: &Subject<'_>, found: &mut Findings) -> Resul
 pub(super) async fn vpc_dns(Subject { site, wanted, .. }: &Subject<'_>, found: &mut Findings) -> Result<(), Fault> {
     let vpc = wanted.get(VPC);
     let dns = site.dns(vpc).await?;
-    let settings = [("enableDnsSupport", dns.resolves), ("enableDnsHostnames", dns.has_host_names)];
-    let off = list(settings.iter().filter(|(_, is_on)| !is_on).map(|(name, _)| name));
+    let off = list(dns.settings_off());
     if !off.is_empty() && wanted.address() == AddressKind::Eip {
         found.refuse(Check::Dns, format!("members find each other by their EC2 host names; turn on {off} in {vpc}"));
     } else if !dns.resolves {
@@ -85,13 +94,13 @@ pub(super) async fn hosted_zone(subject: &Subject<'_>, found: &mut Findings) -> 
         return Ok(());
     };
     for name in [DOMAIN, SERVICE_NAME].iter().filter_map(|name| wanted.given(name)) {
-        if !format!(".{name}").ends_with(&format!(".{}", scope.domain)) {
+        if !scope.covers(name) {
             found.refuse(Check::Dns, format!("{name} is not in the hosted zone {id}, which is {}", scope.domain));
         }
     }
-    if let Some(vpcs) = scope.vpcs {
+    if scope.vpcs.is_some() {
         let (vpc, dns) = (wanted.get(VPC), subject.site.dns(wanted.get(VPC)).await?);
-        if !vpcs.iter().any(|seen_by| seen_by == vpc) {
+        if !scope.is_seen_by(vpc) {
             found.refuse(Check::Dns, format!("the private zone {id} is not associated with {vpc}; associate it"));
         } else if !dns.resolves || !dns.has_host_names {
             let why = format!("a private zone needs enableDnsSupport and enableDnsHostnames; turn both on in {vpc}");
