@@ -44,6 +44,18 @@ pub(super) struct LeafSet {
     pub agent: Leaf,
 }
 
+impl LeafSet {
+    /// When the first of the CAs that issued these ends. One that is only still trusted does not count.
+    pub fn cas_expire(&self) -> Option<Timestamp> {
+        let issuer_ends = |leaf: &Leaf, anchors: &[Cert]| {
+            let issuers = anchors.iter().chain(leaf.certs()).filter(|ca| leaf.cert.is_issued_by(ca));
+            issuers.map(Cert::not_after).max()
+        };
+        let ports = [issuer_ends(&self.peer, &self.peer_anchors), issuer_ends(&self.server, &self.client_anchors)];
+        ports.into_iter().flatten().min()
+    }
+}
+
 impl From<Authorities> for Keys {
     fn from(authorities: Authorities) -> Self {
         Self { facts: authorities.facts(), source: Source::Authorities(Box::new(authorities)) }

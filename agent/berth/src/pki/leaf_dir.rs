@@ -4,6 +4,7 @@ use std::fs::{self, File, Permissions};
 use std::net::Ipv4Addr;
 use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::PathBuf;
+use std::time::Duration;
 use std::{fmt, io};
 
 use anyhow::{Context, Result};
@@ -16,6 +17,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Keys;
 use super::files::{Readers, replace};
+use super::issue::SKEW;
 use super::pem::{Cert, Key, bundle, digest};
 
 // etcd reads a certificate and its key again for each handshake. They share a file, so one rename replaces both.
@@ -54,6 +56,23 @@ impl fmt::Debug for AgentCredentials {
     }
 }
 
+/// A certificate's span, without any back-dating.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Validity {
+    pub from: Timestamp,
+    pub until: Timestamp,
+}
+
+impl Validity {
+    fn of(cert: &Cert) -> Self {
+        Self { from: cert.not_before().checked_add(SKEW).unwrap_or(Timestamp::MAX), until: cert.not_after() }
+    }
+
+    pub fn lifetime(&self) -> Duration {
+        self.until.duration_since(self.from).try_into().unwrap_or_default()
+    }
+}
+
 impl LeafDir {
     pub const DEFAULT_PATH: &str = "/run/berth/tls";
 
@@ -85,7 +104,8 @@ impl LeafDir {
     ) -> Result<Leaves> {
         let set = keys.leaves(tls, host, ips, now)?;
         let expires = set.peer.cert.not_after().min(set.server.cert.not_after()).min(set.agent.cert.not_after());
-        let leaves = Leaves { keys: keys.facts().clone(), host: host.clone(), ips: ips.to_vec(), issued: now, expires };
+        let (keys, cas_expire) = (keys.facts().clone(), set.cas_expire());
+        let leaves = Leaves { keys, host: host.clone(), ips: ips.to_vec(), issued: now, expires, cas_expire };
         let contents = [
             (bundle(&set.peer_anchors), Readers::Everyone),
             (bundle(&set.client_anchors), Readers::Everyone),
@@ -121,6 +141,28 @@ impl LeafDir {
             Ok(AgentCredentials { ca, cert: bundle(&Cert::parse_all(&agent)?), key: Key::parse(&agent)?.pem() })
         };
         read().with_context(|| format!("cannot read the agent's certificate in {:?}", self.path))
+    }
+
+    /// Of the installed certificates and of the CAs that issued them, by role.
+    pub fn validities(&self) -> Result<Vec<(&'static str, Validity)>> {
+        let _lock = self.lock(File::lock_shared)?;
+        let read = |name| Cert::parse_all(&fs::read(self.path.join(name))?);
+        let mut found = Vec::new();
+        for (role, file, ca) in [
+            ("peer", PEER, Some(("peer_ca", PEER_CA))),
+            ("server", SERVER, None),
+            ("agent", AGENT, Some(("client_ca", CLIENT_CA))),
+        ] {
+            let chain = read(file)?;
+            let Some((leaf, above)) = chain.split_first() else { continue };
+            found.push((role, Validity::of(leaf)));
+            if let Some((role, file)) = ca {
+                let trusted = read(file)?;
+                let issuers = above.iter().chain(&trusted).filter(|ca| leaf.is_issued_by(ca));
+                found.extend(issuers.max_by_key(|ca| ca.not_after()).map(|ca| (role, Validity::of(ca))));
+            }
+        }
+        Ok(found)
     }
 
     fn create(&self) -> io::Result<File> {

@@ -146,7 +146,7 @@ fn merge<'a>(parts: impl Iterator<Item = &'a BTreeMap<u64, u64>>) -> BTreeMap<u6
 }
 
 /// The bound that the percentile lies under, and its place between that and the bound before, as Prometheus has it.
-fn percentile(weights: &BTreeMap<u64, u64>, percent: u64) -> Option<(u64, u64)> {
+pub(super) fn percentile(weights: &BTreeMap<u64, u64>, percent: u64) -> Option<(u64, u64)> {
     let mut rank = (weights.values().sum::<u64>() * percent).div_ceil(100).max(1);
     let mut lower = 0;
     for (&upper, &weight) in weights {

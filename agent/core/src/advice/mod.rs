@@ -4,6 +4,7 @@
 mod compute;
 mod history;
 mod instances;
+mod recent;
 mod speed;
 mod storage;
 #[cfg(test)]
@@ -12,6 +13,8 @@ mod tests;
 use serde::Serialize;
 
 pub use self::history::{History, Sample};
+pub use self::recent::RecentFsyncs;
+pub use self::speed::{FSYNC_MICROS_MAX, FSYNCS_MIN};
 use crate::model::{BerthName, UsageReport};
 use crate::observe::Capacity;
 

@@ -18,6 +18,7 @@ fn quiet(number: u8) -> Member {
         throughput_mib: load(2),
         fsyncs: 100_000,
         fsync_p99_micros: Some(3000),
+        recent_fsync_p99_micros: None,
         growth: growth(0),
     };
     Member {

@@ -8,6 +8,7 @@ mod ids;
 mod notes;
 mod reach;
 mod report;
+mod setup;
 mod staged;
 mod stamp;
 mod stored;
@@ -25,7 +26,8 @@ pub use ids::{
 };
 pub use notes::{Claim, ClaimPhase, NoteChange, Notes, SettingsTrial, SignalForm, Verdict};
 pub use reach::{BackupPoint, DataSurvey, LogEnd, Reach, Survey, VolumeReport};
-pub use report::{MemberReport, PeerReport, Reason, Report, Role};
+pub use report::{MemberReport, PeerReport, Reason, Report, Role, Vacancy};
+pub use setup::{Contact, ContactReport, SetupReport};
 pub use staged::{DataSource, Staged, Staging};
 pub use stamp::{Epoch, Seal, Stamp, Trial};
 pub use stored::{BadDocument, Stored, Unknown};

@@ -1,11 +1,13 @@
 //! What one agent sees and why it waits. Agents and the CLI read each other's from the bucket.
 
+use std::collections::BTreeMap;
+
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    BackupReport, BerthName, ClusterId, InstanceId, MemberId, Stored, UpkeepReport, UsageReport, VolumeId,
-    VolumeReport, Zone,
+    BackupReport, BerthName, ClusterId, ContactReport, InstanceId, MemberId, SetupReport, Stored, UpkeepReport,
+    UsageReport, VolumeId, VolumeReport, Zone,
 };
 use crate::etcd::EtcdVersion;
 
@@ -55,6 +57,37 @@ pub struct Report {
     pub upkeep: Option<UpkeepReport>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub usage: Option<UsageReport>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub setup: Option<SetupReport>,
+    /// One for each member's address, its own included.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub contacts: Vec<ContactReport>,
+    /// How many committed entries its member had yet to apply, when all members were last asked at once.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub lag: Option<u64>,
+    /// When the first of the CAs that issued its certificates ends.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cas_expire: Option<Timestamp>,
+    /// What is wrong with its member's data, until that is set aside.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub damage: Option<String>,
+    /// Why its last look at EC2 failed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ec2_fault: Option<String>,
+    /// The berths whose volumes no instance had at that look.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub vacancies: BTreeMap<BerthName, Vacancy>,
+}
+
+/// What has become of a berth's volume.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Vacancy {
+    Free,
+    Gone,
+    /// One that a later release knows.
+    #[serde(other)]
+    Other,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -24,6 +24,8 @@ pub struct UsageReport {
     /// Of etcd's write-ahead log.
     pub fsyncs: u64,
     pub fsync_p99_micros: Option<u64>,
+    /// The same of the last five minutes.
+    pub recent_fsync_p99_micros: Option<u64>,
     pub growth: Option<Growth>,
 }
 

@@ -40,6 +40,9 @@ pub struct Leaves {
     /// When they were issued or installed, without any back-dating.
     pub issued: Timestamp,
     pub expires: Timestamp,
+    /// When the first of the CAs that issued them ends. An earlier release did not note it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cas_expire: Option<Timestamp>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

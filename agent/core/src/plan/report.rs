@@ -1,11 +1,16 @@
 //! This agent's report, and when it is written.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::engine::Pass;
+use super::engine::{Halt, Pass};
+use super::facts::pace::RESTING;
 use super::{facts, holding, maintenance, operations};
-use crate::model::{ClaimPhase, MemberReport, Moment, PeerReport, Reason, Report, Role, Stored};
-use crate::observe::{MemberStatus, Peers, Probe, Running, Tls, Unit};
+use crate::model::{
+    BerthName, ClaimPhase, ContactReport, MemberReport, Moment, PeerReport, Reason, Report, Role, SetupReport, Stored,
+    Vacancy,
+};
+use crate::observe::{Inventory, MemberStatus, Peers, Probe, Running, Tls, Unit, VolumeState};
 
 /// A boot goes through many states in a moment, and they need not each cost a write.
 const LEAST_GAP: Duration = Duration::from_millis(200);
@@ -66,6 +71,11 @@ pub fn compose(pass: &mut Pass<'_>, mut notices: Vec<Reason>) -> Report {
     notices.retain(|notice| Some(notice) != waiting.as_ref());
     notices.sort_by(|first, second| first.message.cmp(&second.message));
     notices.dedup();
+    let ec2_fault = match pass.look::<Inventory>(RESTING) {
+        Err(Halt::Wait(blocker)) => Some(blocker.to_string()),
+        _ => None,
+    };
+    let probes = pass.last::<Peers>().into_iter().flat_map(|peers| &peers.0);
     Report {
         format: Report::FORMAT,
         instance: pass.me.instance.clone(),
@@ -90,7 +100,36 @@ pub fn compose(pass: &mut Pass<'_>, mut notices: Vec<Reason>) -> Report {
         backup: None,
         upkeep: Some(maintenance::report(pass, running, status)),
         usage: None,
+        setup: Some(SetupReport::of(pass.config)),
+        contacts: probes.map(|(host, probe)| ContactReport::of(host, probe)).collect(),
+        lag: status.and_then(|status| lag(pass, status)),
+        cas_expire: leaves.and_then(|leaves| leaves.cas_expire),
+        damage: claim.and_then(|_| pass.memory.damage.clone()),
+        vacancies: if ec2_fault.is_none() { vacancies(pass) } else { BTreeMap::new() },
+        ec2_fault,
     }
+}
+
+/// From one round of probes, since figures of different moments would show a busy cluster as lagging.
+fn lag(pass: &Pass<'_>, local: &MemberStatus) -> Option<u64> {
+    let round = pass.last::<Peers>()?.0.values().filter_map(Probe::status);
+    let round = round.filter(|status| status.cluster_id == local.cluster_id);
+    // A member that is cut off cannot tell how far the others have gone.
+    let own = round.clone().find(|status| status.id == local.id && status.leader.is_some())?;
+    Some(round.map(|status| status.raft_index).max()?.saturating_sub(own.applied_index))
+}
+
+fn vacancies(pass: &Pass<'_>) -> BTreeMap<BerthName, Vacancy> {
+    let Some((record, inventory)) = facts::last_record(pass).zip(pass.last::<Inventory>()) else {
+        return BTreeMap::new();
+    };
+    let vacancies = record.berths.iter().filter_map(|(berth, entry)| {
+        match inventory.volume(entry.volume.as_ref()?).filter(|volume| volume.state != VolumeState::Gone) {
+            Some(volume) => volume.holder().is_none().then_some((*berth, Vacancy::Free)),
+            None => Some((*berth, Vacancy::Gone)),
+        }
+    });
+    vacancies.collect()
 }
 
 fn member(pass: &Pass<'_>, status: &MemberStatus, running: &Running) -> MemberReport {

@@ -7,9 +7,11 @@ use jiff::Timestamp;
 use super::holders::Holders;
 use super::old_members::old_members;
 use super::quorum::{Voters, majority};
-use super::{AgedReport, BackupStatus, BerthStatus, FORMAT, Health, OldMemberStatus, Spare, Status, VersionStatus};
+use super::{
+    AgedReport, BackupStatus, BerthStatus, FORMAT, Health, OldMemberStatus, Spare, Status, VersionStatus, Writes,
+};
 use crate::config::{ClusterName, format_duration};
-use crate::model::{BerthName, Role};
+use crate::model::{BerthName, Contact, Role};
 use crate::observe::BucketRecord;
 use crate::record::{Life, Record};
 
@@ -68,6 +70,14 @@ impl Status {
         let is_held_back = berths.iter().any(|row| row.notice(&["settings_failed"]).is_some());
         let failed_settings = record.and_then(|record| record.failed_settings.as_ref()).filter(|_| is_held_back);
 
+        let writes = match health {
+            Health::Unavailable => Writes::Fail,
+            _ if no_space => Writes::Refused,
+            Health::Healthy | Health::Degraded if voters.count_serving() >= majority(voters.count()) => Writes::Work,
+            _ => Writes::Unknown,
+        };
+        let setup = holders.fresh().find_map(|(_, aged)| aged.report.setup.as_ref());
+
         Self {
             format: FORMAT,
             cluster,
@@ -94,6 +104,9 @@ impl Status {
             no_space,
             failed_settings: failed_settings.map(|failed| failed.why.clone()),
             old_members,
+            writes,
+            fencing: setup.map(|setup| setup.fence_after_seconds.is_some()),
+            fence_after_seconds: setup.and_then(|setup| setup.fence_after_seconds),
         }
     }
 }
@@ -133,6 +146,10 @@ fn row(name: BerthName, record: Option<&Record>, holders: &Holders<'_>) -> Berth
     let claimant = || holders.spares.iter().copied().find(|aged| aged.report.wants.contains(&name));
     let speaker = holder.or_else(|| claimant().filter(|_| serving != Some(true)));
     let waiting = speaker.and_then(|aged| aged.report.waiting.as_ref());
+    let contact = entry.and_then(|entry| holders.contact(name, &entry.host));
+    // Holders look at EC2 seldom, unless a member is silent.
+    let is_silent = matches!(contact, Some(Contact::Unreachable | Contact::Mute));
+    let usage = member.and(holder).and_then(|aged| aged.report.usage.as_ref());
 
     BerthStatus {
         name,
@@ -158,6 +175,15 @@ fn row(name: BerthName, record: Option<&Record>, holders: &Holders<'_>) -> Berth
         certificates_expire: holder.and_then(|aged| aged.report.certificates_expire),
         report_age_seconds: last.map(|aged| aged.age.as_secs()),
         stale: last.is_some_and(|aged| !aged.is_fresh()),
+        lag: member.and(holder).and_then(|aged| aged.report.lag),
+        filesystem_bytes: upkeep.and_then(|upkeep| upkeep.filesystem_bytes),
+        fsync_p99_micros: usage.and_then(|usage| usage.recent_fsync_p99_micros.or(usage.fsync_p99_micros)),
+        cas_expire: holder.and_then(|aged| aged.report.cas_expire),
+        damage: holder.and_then(|aged| aged.report.damage.clone()),
+        ec2_fault: holder.and_then(|aged| aged.report.ec2_fault.clone()),
+        contact,
+        vacancy: holders.vacancy(name).filter(|_| is_silent && holder.is_none_or(|aged| aged.report.leaving)),
+        said_leaving: last.is_some_and(|aged| aged.report.leaving),
     }
 }
 
@@ -216,6 +242,8 @@ fn berth_problem(row: &BerthStatus, record: &Record, holders: &Holders<'_>) -> O
             format!("{name} runs member {}, which the record does not name", member.id)
         }
         _ if row.serving != Some(true) => format!("{name} does not serve"),
+        // It answers reads until the next write.
+        _ if row.notice(&["disk_failing"]).is_some() => format!("{name}'s volume is failing"),
         _ if row.leaving => format!("{name}'s holder {instance} is leaving"),
         _ => return None,
     })

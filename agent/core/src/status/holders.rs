@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use super::{AgedReport, majority};
-use crate::model::{BerthName, MemberId, MemberReport, PeerReport};
+use crate::model::{BerthName, Contact, Host, MemberId, MemberReport, PeerReport, Vacancy};
 use crate::record::Record;
 
 pub(super) struct Holders<'a> {
@@ -60,6 +60,21 @@ impl<'a> Holders<'a> {
     pub fn lack_space(&self) -> bool {
         let words = self.serving().filter_map(|aged| Some((aged.age, aged.report.upkeep.as_ref()?.no_space)));
         words.min_by_key(|(age, no_space)| (*age, !no_space)).is_some_and(|(_, no_space)| no_space)
+    }
+
+    /// Only a holder whose own member runs keeps calling on the others.
+    pub fn contact(&self, berth: BerthName, host: &Host) -> Option<Contact> {
+        let others = self.fresh().filter(|(name, aged)| *name != berth && aged.report.member.is_some());
+        let calls = others.flat_map(|(_, aged)| &aged.report.contacts).filter(|call| call.host == *host);
+        calls.map(|call| call.contact).filter(|contact| *contact != Contact::Other).max()
+    }
+
+    /// What all the serving holders agree on, since each looks at EC2 at a time of its own.
+    pub fn vacancy(&self, berth: BerthName) -> Option<Vacancy> {
+        let others = self.serving().filter(|aged| aged.report.berth != Some(berth));
+        let mut words = others.map(|aged| aged.report.vacancies.get(&berth).copied());
+        let first = words.next()?;
+        first.filter(|_| words.all(|word| word == first))
     }
 
     fn serving(&self) -> impl Iterator<Item = &'a AgedReport> {

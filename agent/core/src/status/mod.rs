@@ -20,7 +20,9 @@ use serde::Serialize;
 
 use crate::config::ClusterName;
 use crate::etcd::EtcdVersion;
-use crate::model::{BerthName, ClusterId, InstanceId, MemberId, Reason, Report, Role, Size, VolumeId, Zone};
+use crate::model::{
+    BerthName, ClusterId, Contact, InstanceId, MemberId, Reason, Report, Role, Size, Vacancy, VolumeId, Zone,
+};
 use crate::record::{Finished, Pause, Request, Turn};
 
 pub use backups::{BackupMode, BackupStatus, Point, Restorable};
@@ -98,6 +100,20 @@ pub struct Status {
     /// Why the members keep their earlier settings of etcd, while a config still has the ones that failed.
     pub failed_settings: Option<String>,
     pub old_members: Vec<OldMemberStatus>,
+    pub writes: Writes,
+    /// Whether peers replace a silent holder. Absent while no agent says.
+    pub fencing: Option<bool>,
+    pub fence_after_seconds: Option<u64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Writes {
+    Work,
+    /// For want of space. Reads and deletes work.
+    Refused,
+    Fail,
+    Unknown,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -175,6 +191,22 @@ pub struct BerthStatus {
     pub certificates_expire: Option<Timestamp>,
     pub report_age_seconds: Option<u64>,
     pub stale: bool,
+    /// Committed entries that its member has yet to apply.
+    pub lag: Option<u64>,
+    pub filesystem_bytes: Option<u64>,
+    /// Of the write-ahead log, in the last five minutes.
+    pub fsync_p99_micros: Option<u64>,
+    pub cas_expire: Option<Timestamp>,
+    /// What is wrong with its member's data.
+    pub damage: Option<String>,
+    /// Why its holder's last look at EC2 failed.
+    pub ec2_fault: Option<String>,
+    /// The best that another holder's last call on its member got.
+    pub contact: Option<Contact>,
+    /// What EC2 tells the serving holders of its volume, while its member is silent and no instance has that.
+    pub vacancy: Option<Vacancy>,
+    /// Its holder's last report, however old, said that the instance was going down.
+    pub said_leaving: bool,
 }
 
 impl BerthStatus {
@@ -238,6 +270,9 @@ impl Status {
             no_space: false,
             failed_settings: None,
             old_members: Vec::new(),
+            writes: Writes::Unknown,
+            fencing: None,
+            fence_after_seconds: None,
         }
     }
 

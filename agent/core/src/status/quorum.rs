@@ -23,7 +23,12 @@ impl Voters {
     /// By the newest member list that came with a quorum. Without one, each berth's member and each old one counts.
     pub fn new(holders: &Holders<'_>, berths: &[BerthStatus], old: &[OldMemberStatus]) -> Self {
         let ids: Vec<MemberId> = match holders.member_list() {
-            Some(peers) => peers.iter().filter(|peer| !peer.learner).map(|peer| peer.id).collect(),
+            Some(peers) => {
+                // The list may be from just before a promotion, and only a voter says that it serves.
+                let serving = berths.iter().filter(|row| row.role.is_some() && row.serving == Some(true));
+                let listed = peers.iter().filter(|peer| !peer.learner).map(|peer| peer.id);
+                Vec::from_iter(BTreeSet::from_iter(listed.chain(serving.filter_map(|row| row.member_id))))
+            }
             None => {
                 let own = berths.iter().filter(|row| row.role != Some(Role::Learner)).filter_map(|row| row.member_id);
                 own.chain(old.iter().map(|member| member.id)).collect()

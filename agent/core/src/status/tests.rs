@@ -133,8 +133,9 @@ fn each_flaw_alone_degrades_a_cluster_and_is_named() {
         scene.report(1, 2).member.as_mut().unwrap()
     }
     type Flaw = fn(&mut Scene);
-    let flaws: [(Flaw, &str); 12] = [
+    let flaws: [(Flaw, &str); 13] = [
         (turn, "etcd-1 has the turn"),
+        (|scene| scene.report(1, 2).notices.extend(waits("disk_failing")), "etcd-1's volume is failing"),
         (|scene| drop(scene.reports.remove(1)), "etcd-1 has no holder"),
         (|scene| _ = scene.report(1, 16), "etcd-1's holder i-1 last reported 16s ago"),
         (|scene| scene.report(1, 2).leaving = true, "etcd-1's holder i-1 is leaving"),
@@ -212,6 +213,29 @@ fn a_member_whose_agent_is_silent_still_counts_on_its_peers_word() {
     let status = scene.status();
     assert_eq!((status.health, status.failures_tolerated), (Health::Degraded, Some(1)));
     assert_eq!((status.berths[2].role, status.berths[2].report_age_seconds), (None, Some(600)));
+}
+
+#[test]
+fn a_new_voter_counts_though_the_newest_list_lacks_it() {
+    let mut scene = Scene::new();
+    scene.report(0, 0).peers.truncate(2);
+    let status = scene.status();
+    assert_eq!((status.health, status.voters, status.failures_tolerated), (Health::Healthy, 3, Some(1)));
+}
+
+#[test]
+fn a_volume_is_called_free_only_while_its_member_is_silent_and_all_witnesses_agree() {
+    let mut scene = Scene::new();
+    scene.report(2, 600);
+    let mut witness = |index, contact, vacancy: Option<Vacancy>| {
+        let report = scene.report(index, 0);
+        report.contacts = vec![crate::model::ContactReport { host: "host".into(), contact, cause: None }];
+        report.vacancies = vacancy.map(|vacancy| (berth(2), vacancy)).into_iter().collect();
+        scene.status().berths[2].vacancy
+    };
+    assert_eq!(witness(0, Contact::Unreachable, Some(Vacancy::Free)), None);
+    assert_eq!(witness(1, Contact::Unreachable, Some(Vacancy::Free)), Some(Vacancy::Free));
+    assert_eq!(witness(1, Contact::Answered, Some(Vacancy::Free)), None);
 }
 
 #[test]

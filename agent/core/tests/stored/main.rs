@@ -54,6 +54,7 @@ fn every_released_format_opens_whole() {
     assert_opens_whole::<Record>(RESTORING);
     assert_opens_whole::<Record>(RESTORED);
     assert_opens_whole::<Report>(include_str!("samples/report-v1-sealed.json"));
+    assert_opens_whole::<Report>(include_str!("samples/report-v1-on-call.json"));
 }
 
 #[test]

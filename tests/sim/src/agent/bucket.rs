@@ -127,7 +127,8 @@ impl World<'_> {
                 let Ok(expires) = issued.checked_add(self.site.config.tls.leaf_lifetime) else {
                     return host_fault("issue certificates", "their lifetime is too long");
                 };
-                let leaves = Leaves { keys: keys.clone(), host: host.clone(), ips: ips.clone(), issued, expires };
+                let (keys, host, ips) = (keys.clone(), host.clone(), ips.clone());
+                let leaves = Leaves { keys, host, ips, issued, expires, cas_expire: None };
                 if self.site.system(node).leaves.replace(leaves).is_some() {
                     self.tally.count("certificates renewed");
                 }

@@ -1,12 +1,12 @@
-//! Measures the host and its member beside the loop, for `berth advise`. It calls no AWS API and never touches the
-//! volume, so it goes on when either hangs.
+//! Measures the host and its member beside the loop, for `berth advise` and the status. It calls no AWS API and never
+//! touches the volume, so it goes on when either hangs.
 
 mod readings;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use berth_core::advice::{History, Sample};
+use berth_core::advice::{History, RecentFsyncs, Sample};
 use berth_core::model::UsageReport;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
@@ -25,6 +25,7 @@ pub(super) fn watch(members: Arc<Members>, metadata: Metadata) -> watch::Receive
     let (sender, receiver) = watch::channel(UsageReport { architecture: architecture.clone(), ..Default::default() });
     tokio::spawn(async move {
         let (began, mut history, mut instance_type) = (Instant::now(), History::default(), None);
+        let mut recent = RecentFsyncs::default();
         while !sender.is_closed() {
             sleep(began.elapsed().clamp(FIRST_GAP, GAP)).await;
             // Only a stopped instance can change its type.
@@ -46,6 +47,7 @@ pub(super) fn watch(members: Arc<Members>, metadata: Metadata) -> watch::Receive
                         fsyncs: readings::fsyncs(&metrics),
                         db_bytes: readings::db_bytes(&metrics).unwrap_or_default(),
                     };
+                    recent.add(sample.fsyncs.clone());
                     history.add(began.elapsed(), sample);
                 }
                 Err(_) => history.interrupt(),
@@ -55,6 +57,7 @@ pub(super) fn watch(members: Arc<Members>, metadata: Metadata) -> watch::Receive
                 architecture: architecture.clone(),
                 cpus: readings::cpus(&stat),
                 memory_bytes: memory.map(|(_, all)| all),
+                recent_fsync_p99_micros: recent.p99_micros(),
                 ..history.report()
             });
         }
