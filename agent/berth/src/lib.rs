@@ -5,6 +5,7 @@ pub mod cli;
 pub mod config_file;
 pub mod daemon;
 pub mod etcd;
+pub mod events;
 pub mod host;
 pub mod pki;
 pub mod proof;

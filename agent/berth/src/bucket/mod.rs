@@ -3,9 +3,11 @@
 mod asks;
 mod bulk;
 mod clients;
+mod events;
 mod foreign;
 mod objects;
 mod reports;
+mod settings;
 mod shelve;
 mod staging;
 
@@ -24,6 +26,7 @@ pub(crate) use bulk::{Download, Upload};
 pub use clients::{RequestPath, StoredIssued};
 use objects::{Expect, Objects};
 pub use reports::{ReportListing, StoredReport};
+pub(crate) use settings::{Encryption, LifecycleRule};
 pub(crate) use staging::{LastStack, Loan};
 
 const RECORD: &str = "record.json";
@@ -46,6 +49,15 @@ impl Bucket {
     pub fn new(sdk: &SdkConfig, bucket: impl AsRef<str>, prefix: impl AsRef<str>, cluster: &ClusterName) -> Self {
         let root = format!("{}{cluster}/", prefix.as_ref());
         Self { objects: Objects::new(sdk, bucket.as_ref(), &root), reports: Arc::default() }
+    }
+
+    /// For a reader to whom a prompt word of an outage is worth more than outlasting it.
+    pub fn with_quick_retries(&self) -> Self {
+        let retry = aws_config::retry::RetryConfig::standard().with_max_backoff(std::time::Duration::from_millis(200));
+        let mut quick = self.clone();
+        let config = self.objects.client.config().to_builder().retry_config(retry);
+        quick.objects.client = aws_sdk_s3::Client::from_conf(config.build());
+        quick
     }
 
     /// Where the cluster's objects lie, as an `s3://` URL that ends with a slash.

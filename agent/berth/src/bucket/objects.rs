@@ -117,10 +117,20 @@ impl Objects {
         self.list_some(folder, None, PAGES_MAX).await
     }
 
-    /// A page may be short, or even empty, and not be the last.
     pub(super) async fn list_some(
         &self,
         folder: &str,
+        enough: Option<u16>,
+        pages_max: usize,
+    ) -> Result<Listing, Fault> {
+        self.list_after(folder, None, enough, pages_max).await
+    }
+
+    /// A page may be short, or even empty, and not be the last.
+    pub(super) async fn list_after(
+        &self,
+        folder: &str,
+        after: Option<String>,
         enough: Option<u16>,
         pages_max: usize,
     ) -> Result<Listing, Fault> {
@@ -128,6 +138,7 @@ impl Objects {
         for _ in 0..pages_max {
             let call = self.client.list_objects_v2().bucket(&*self.bucket).prefix(self.full(folder));
             let call = call.set_max_keys(enough.map(i32::from)).set_continuation_token(token);
+            let call = call.set_start_after(after.as_deref().map(|key| self.full(key)));
             let page = call.customize().interceptor(clock.clone()).send().await;
             let page = page.during(LIST).map_err(|failure| self.fault(folder, failure))?;
             for raw in page.contents() {

@@ -9,7 +9,7 @@ use berth_core::model::Fault;
 use futures::{StreamExt, TryStreamExt, stream};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
-use super::{BACKUPS, Bucket, IMPORTS, KEYS, RECORD, clients, reports};
+use super::{BACKUPS, Bucket, IMPORTS, KEYS, RECORD, clients, events, reports};
 use crate::aws::fault::{During, Failure, incomplete};
 
 /// A larger object is copied in parts, since one call takes 5 GB at most, and tells nothing until it is done.
@@ -29,9 +29,9 @@ struct Move<'a> {
 }
 
 impl Bucket {
-    /// The keys of all that agents read.
+    /// The keys of all that agents read, and of the history.
     pub async fn keys_to_shelve(&self) -> Result<Vec<String>, Fault> {
-        self.keys_at(&[reports::FOLDER, clients::FOLDER, BACKUPS, IMPORTS, KEYS, RECORD]).await
+        self.keys_at(&[reports::FOLDER, clients::FOLDER, events::FOLDER, BACKUPS, IMPORTS, KEYS, RECORD]).await
     }
 
     /// However many there are. By folder or by name, since another cluster's prefix may lie inside this one's folder.
@@ -44,6 +44,7 @@ impl Bucket {
             while let Some(page) = pages.next().await {
                 let page = page.during("s3:ListBucket").map_err(|failure| objects.fault(place, failure))?;
                 let found = page.contents().iter().filter_map(|object| object.key()?.strip_prefix(&root));
+                let found = found.filter(|key| *place != events::FOLDER || events::is_event(key));
                 keys.extend(found.filter(|key| place.ends_with('/') || key == place).map(str::to_owned));
             }
         }

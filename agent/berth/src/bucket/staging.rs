@@ -12,7 +12,7 @@ use tokio::time::timeout;
 
 use super::objects::Expect;
 use super::shelve::record_last;
-use super::{BACKUPS, Bucket, IMPORTS, RECORD, clients, reports};
+use super::{BACKUPS, Bucket, IMPORTS, RECORD, clients, events, reports};
 use crate::aws::fault::{During, shorten};
 
 const LAST_STACK: &str = "deploy/last-stack.json";
@@ -20,8 +20,18 @@ const LOAN: &str = "deploy/borrowed.json";
 const NOTE_PATIENCE: Duration = Duration::from_secs(3);
 const REASON_BYTES_MAX: usize = 2000;
 /// Only these are Berth's. The cluster's folder may also hold another cluster, or somebody's own files.
-const OWN: [&str; 9] =
-    [reports::FOLDER, BACKUPS, IMPORTS, clients::FOLDER, "deploy/", "failures/", "pki/", "software/", RECORD];
+const OWN: [&str; 10] = [
+    reports::FOLDER,
+    BACKUPS,
+    IMPORTS,
+    clients::FOLDER,
+    events::FOLDER,
+    "deploy/",
+    "failures/",
+    "pki/",
+    "software/",
+    RECORD,
+];
 
 /// Why an instance signalled FAILURE. The signal has no room for that, and the instance's report goes when it does.
 #[derive(Debug, PartialEq, Serialize, Deserialize)]

@@ -1,12 +1,14 @@
 //! `berth cert issue`.
 
 use anyhow::{Context, Result, ensure};
+use berth_core::config::format_duration;
 use berth_core::model::Stored;
 use jiff::Timestamp;
 
 use super::args::{Choice, Issue};
-use super::output::{note, say};
+use super::output::{DRY_RUN, note, say};
 use super::target::Target;
+use crate::events::{Event, Kind};
 use crate::pki::{Authorities, ClientPaths, ClientRequest, Keys};
 
 pub(super) async fn issue(choice: &Choice, issue: Issue) -> Result<()> {
@@ -20,11 +22,25 @@ pub(super) async fn issue(choice: &Choice, issue: Issue) -> Result<()> {
         allow_root: issue.allow_root,
         for_gateway: issue.for_gateway,
     };
+    if issue.dry_run {
+        request.ensure_allowed()?;
+        let (name, lifetime) = (&request.name, format_duration(request.lifetime));
+        say(format_args!("Issue a certificate for {name}, valid for up to {lifetime}, and write or replace:"));
+        list_files(&ClientPaths::new(&issue.out, name));
+        say(DRY_RUN);
+        return Ok(());
+    }
     let files = authorities.issue_client(&request, &issue.out, Timestamp::now())?;
     say(format_args!("Issued a certificate for {}, valid until {:.0}.", request.name, files.expires));
     list_files(&ClientPaths::new(&issue.out, &request.name));
     // The files work without the note, and your own CAs need no AWS.
-    let list = async || anyhow::Ok(Target::connect(choice).await?.bucket.put_issued(&files.note).await?);
+    let list = async || {
+        let target = Target::connect(choice).await?;
+        target.bucket.put_issued(&files.note).await?;
+        let message = format!("issued a certificate for {}, valid until {:.0}", request.name, files.expires);
+        target.record_event(Event::new(Kind::Certificate, message)).await;
+        anyhow::Ok(())
+    };
     if !issue.unlisted
         && let Err(error) = list().await
     {
@@ -39,7 +55,7 @@ pub(super) fn list_files(files: &ClientPaths) {
     }
 }
 
-fn own_authorities(choice: &Choice) -> Result<Option<Authorities>> {
+pub(super) fn own_authorities(choice: &Choice) -> Result<Option<Authorities>> {
     let Some(config) = choice.load_config()? else { return Ok(None) };
     // An instance's own file says nothing of another cluster.
     if choice.config.is_none() && choice.cluster.as_ref().is_some_and(|cluster| *cluster != config.cluster) {

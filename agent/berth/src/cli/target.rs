@@ -13,9 +13,11 @@ use berth_core::record::{Change, Record};
 use berth_core::step::BucketStep;
 
 use super::args::Choice;
+use super::locate::{self, Home};
 use crate::aws::{self, Account};
 use crate::bucket::Bucket;
 use crate::config_file;
+use crate::events::Event;
 
 /// Agents write the record a few times for each event, so a lost race is soon won.
 const WRITE_ATTEMPTS: u32 = 8;
@@ -39,20 +41,37 @@ impl Choice {
 
     /// The cluster, the bucket and the prefix.
     pub(super) fn resolve(&self, config: Option<&Config>) -> Result<(ClusterName, String, String)> {
-        let cluster = self.cluster.as_ref().or(config.map(|config| &config.cluster));
-        let cluster = cluster.context("no cluster is named; pass --cluster or --config, or set BERTH_CLUSTER")?;
+        let cluster = self.cluster(config)?;
         let bucket = self.bucket.as_ref().or(config.map(|config| &config.bucket));
         let bucket = bucket.context("no bucket is named; pass --bucket or --config, or set BERTH_BUCKET")?;
         // The file's prefix means nothing in another bucket.
         let prefix = self.prefix.as_ref().or(config.filter(|config| config.bucket == *bucket).map(|c| &c.prefix));
-        Ok((cluster.clone(), bucket.clone(), prefix.cloned().unwrap_or_default()))
+        Ok((cluster, bucket.clone(), prefix.cloned().unwrap_or_default()))
+    }
+
+    fn cluster(&self, config: Option<&Config>) -> Result<ClusterName> {
+        let cluster = self.cluster.as_ref().or(config.map(|config| &config.cluster));
+        cluster.cloned().context("no cluster is named; pass --cluster or --config, or set BERTH_CLUSTER")
+    }
+
+    pub(super) async fn sdk(&self) -> Result<SdkConfig> {
+        Ok(match &self.profile {
+            Some(name) => aws::Profile::find(name).await?.load_sdk_config(self.region.clone()).await,
+            None => aws::load_patient_sdk_config(self.region.clone()).await,
+        })
     }
 }
 
 impl Target {
     pub(super) async fn connect(choice: &Choice) -> Result<Self> {
-        let (cluster, bucket, prefix) = choice.resolve(choice.load_config()?.as_ref())?;
-        Self::new(aws::load_patient_sdk_config(choice.region.clone()).await, cluster, &bucket, &prefix)
+        let config = choice.load_config()?;
+        if config.is_some() || choice.bucket.is_some() {
+            let (cluster, bucket, prefix) = choice.resolve(config.as_ref())?;
+            return Self::new(choice.sdk().await?, cluster, &bucket, &prefix);
+        }
+        let (cluster, sdk) = (choice.cluster(None)?, choice.sdk().await?);
+        let Home { bucket, prefix } = locate::find(&sdk, &cluster, choice.prefix.as_deref()).await?;
+        Self::new(sdk, cluster, &bucket, &prefix)
     }
 
     pub(super) fn new(sdk: SdkConfig, cluster: ClusterName, bucket: &str, prefix: &str) -> Result<Self> {
@@ -79,13 +98,23 @@ impl Target {
     /// Writes the change that `decide` gives for the current record, until one is stored or it gives none. It is asked
     /// again after a lost race and after a lost reply, so it must give none for a record that already has its change.
     pub(super) async fn change(&self, decide: impl Fn(&Record) -> Result<Option<Change>>) -> Result<Arc<Record>> {
-        let mut attempt = 0;
+        let (mut attempt, mut unanswered) = (0, None);
         loop {
             let (record, expect) = self.record().await?;
+            if let Some((_, Some(event))) = unanswered.take().filter(|(written, _)| *written == record) {
+                self.record_event(event).await;
+            }
             let Some(change) = decide(&record)? else { return Ok(record) };
+            let event = Event::of_change(&change, record.request.as_ref());
             let next = Arc::new(record.apply(&change)?);
             let step = BucketStep::ChangeRecord { change, next: next.clone(), expect };
-            let Err(fault) = self.bucket.execute(step).await else { return Ok(next) };
+            let Err(fault) = self.bucket.execute(step).await else {
+                if let Some(event) = event {
+                    self.record_event(event).await;
+                }
+                return Ok(next);
+            };
+            unanswered = Some((next, event));
             attempt += 1;
             if matches!(fault.kind, FaultKind::Denied | FaultKind::Refused) {
                 return Err(fault.into());

@@ -58,8 +58,8 @@ async fn send(config: Arc<Config>, reason: String) -> Result<(), Fault> {
         let step = Step::from(signal.clone());
         match persist(async || aws.execute(signal.clone()).await).await {
             Ok(Done::NothingToDo) => {}
-            Ok(_) => info!(step = step.kind(), "done: {step}"),
-            Err(fault) => warn!(failed_step = step.kind(), "failed: {step}: {fault}"),
+            Ok(_) => info!(outcome = "done", step = step.kind(), "done: {step}"),
+            Err(fault) => warn!(outcome = "failed", step = step.kind(), "failed: {step}: {fault}"),
         }
     };
     join_all(forms.into_iter().map(signal)).await;

@@ -24,7 +24,7 @@ pub async fn learn(metadata: &Metadata, systemd: &mut Systemd) -> Me {
         };
         if !told && began.elapsed() >= QUIET_FOR {
             told = true;
-            warn!(code = "no_metadata", "waiting: {fault}");
+            warn!(outcome = "waiting", code = "no_metadata", "waiting: {fault}");
             systemd.status(format!("waiting: {fault}"));
         }
         systemd.alive_during(sleep(pause)).await;

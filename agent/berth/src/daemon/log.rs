@@ -1,13 +1,17 @@
 //! Where the agent's words go: the journal, with fields, or else standard error.
 //!
 //! Messages quote tags, stamps and servers, so every value is escaped here, where no caller can forget it. A thread of
-//! its own does the writing, so that a journal that has stalled with its disk does not stall the agent.
+//! its own does the writing, so that a journal that has stalled with its disk does not stall the agent. (`tracing-journald`
+//! sends from the caller's thread, and blocks there.)
 
+use std::collections::BTreeMap;
 use std::fmt::{self, Write as _};
 use std::io::{self, Write as _};
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixDatagram;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::mpsc::{self, Receiver, SyncSender};
+use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
 use berth_core::config::printable;
@@ -19,9 +23,21 @@ use tracing_subscriber::filter::Targets;
 use tracing_subscriber::layer::{Context, SubscriberExt};
 
 const JOURNAL_SOCKET: &str = "/run/systemd/journal/socket";
-/// Lines beyond this many unwritten ones are dropped.
+/// Lines beyond this many unwritten ones are dropped, and the next line that fits says how many.
 const BACKLOG: usize = 1024;
 const FLUSH_DEADLINE: Duration = Duration::from_secs(1);
+
+/// The fields that every entry of the journal gets.
+static SUBJECT: Mutex<BTreeMap<&str, String>> = Mutex::new(BTreeMap::new());
+
+/// Sets one of those from now on, or takes it away.
+pub fn set_subject(field: &'static str, value: Option<impl ToString>) {
+    let mut subject = SUBJECT.lock().unwrap_or_else(PoisonError::into_inner);
+    match value {
+        Some(value) => subject.insert(field, printable(&value.to_string())),
+        None => subject.remove(field),
+    };
+}
 
 /// Writes out what is queued when it is dropped.
 pub struct Log(SyncSender<Message>);
@@ -36,6 +52,7 @@ struct Line {
     level: Level,
     message: String,
     fields: Vec<(&'static str, String)>,
+    subject: BTreeMap<&'static str, String>,
 }
 
 impl Log {
@@ -44,7 +61,7 @@ impl Log {
         let level = std::env::var("BERTH_LOG").ok().and_then(|level| level.parse().ok()).unwrap_or(Level::INFO);
         let (sender, receiver) = mpsc::sync_channel(BACKLOG);
         std::thread::spawn(move || write_lines(&receiver));
-        let queue = Queue(sender.clone()).with_filter(Targets::new().with_target("berth", level));
+        let queue = Queue::new(sender.clone()).with_filter(Targets::new().with_target("berth", level));
         if tracing::subscriber::set_global_default(tracing_subscriber::registry().with(queue)).is_ok() {
             std::panic::set_hook(Box::new(|panic| tracing::error!("this is a bug in Berth: {panic}")));
         }
@@ -65,14 +82,32 @@ impl Drop for Log {
     }
 }
 
-struct Queue(SyncSender<Message>);
+struct Queue {
+    sender: SyncSender<Message>,
+    dropped: AtomicU64,
+}
+
+impl Queue {
+    fn new(sender: SyncSender<Message>) -> Self {
+        Self { sender, dropped: AtomicU64::new(0) }
+    }
+
+    /// `worth` is how many lines are lost with this one.
+    fn offer(&self, line: Line, worth: u64) {
+        if self.sender.try_send(Message::Line(line)).is_err() {
+            self.dropped.fetch_add(worth, Ordering::Relaxed);
+        }
+    }
+}
 
 impl<S: Subscriber> Layer<S> for Queue {
     fn on_event(&self, event: &Event<'_>, _: Context<'_, S>) {
-        let level = *event.metadata().level();
-        let mut line = Line { time: Timestamp::now(), level, message: String::new(), fields: Vec::new() };
+        if let dropped @ 1.. = self.dropped.swap(0, Ordering::Relaxed) {
+            self.offer(Line::new(Level::WARN, format!("{dropped} lines are lost, as the log took none")), dropped);
+        }
+        let mut line = Line::new(*event.metadata().level(), String::new());
         event.record(&mut line);
-        self.0.try_send(Message::Line(line)).ok();
+        self.offer(line, 1);
     }
 }
 
@@ -90,6 +125,11 @@ impl Visit for Line {
 }
 
 impl Line {
+    fn new(level: Level, message: String) -> Self {
+        let subject = SUBJECT.lock().unwrap_or_else(PoisonError::into_inner).clone();
+        Self { time: Timestamp::now(), level, message, fields: Vec::new(), subject }
+    }
+
     /// The journal's native protocol. Its simple form suffices, since no value holds a line break.
     fn for_journal(&self) -> String {
         let priority = match self.level {
@@ -99,14 +139,16 @@ impl Line {
             _ => libc::LOG_DEBUG,
         };
         let mut entry = format!("MESSAGE={}\nPRIORITY={priority}\nSYSLOG_IDENTIFIER=berth\n", self.message);
-        for (name, value) in &self.fields {
+        for (name, value) in self.fields.iter().map(|(name, value)| (name, value)).chain(&self.subject) {
             writeln!(entry, "{}={value}", name.to_ascii_uppercase()).ok();
         }
         entry
     }
 
+    /// Without the subject, which is the same on every line, or the outcome, with which the message begins.
     fn for_terminal(&self) -> String {
-        let fields: String = self.fields.iter().map(|(name, value)| format!(" {name}={value}")).collect();
+        let fields = self.fields.iter().filter(|(name, _)| *name != "outcome");
+        let fields: String = fields.map(|(name, value)| format!(" {name}={value}")).collect();
         format!("{:.3} {:5} {}{fields}\n", self.time, self.level, self.message)
     }
 }
@@ -147,9 +189,24 @@ mod tests {
 
     pub(super) fn lines(speak: impl FnOnce()) -> Vec<Line> {
         let (sender, receiver) = mpsc::sync_channel(BACKLOG);
-        tracing::subscriber::with_default(tracing_subscriber::registry().with(Queue(sender)), speak);
+        tracing::subscriber::with_default(tracing_subscriber::registry().with(Queue::new(sender)), speak);
         let line = |message| if let Message::Line(line) = message { Some(line) } else { None };
         receiver.try_iter().filter_map(line).collect()
+    }
+
+    #[test]
+    fn a_stalled_log_holds_nobody_up_and_later_says_what_it_lost() {
+        let (sender, receiver) = mpsc::sync_channel(2);
+        let take = || {
+            let message = |it| if let Message::Line(line) = it { Some(line.message) } else { None };
+            Vec::from_iter(receiver.try_iter().filter_map(message))
+        };
+        tracing::subscriber::with_default(tracing_subscriber::registry().with(Queue::new(sender)), || {
+            (0..5).for_each(|number| tracing::info!("{number}"));
+            assert_eq!(take(), ["0", "1"]);
+            tracing::info!("5");
+            assert_eq!(take(), ["3 lines are lost, as the log took none", "5"]);
+        });
     }
 
     #[test]

@@ -6,27 +6,33 @@ use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::time::Duration;
 
-use berth_core::model::{BackupReport, Fault, Moment};
+use berth_core::model::{BackupReport, BerthName, Fault, Moment};
 use berth_core::observe::{Reading, Source, Unit};
 use berth_core::plan::{Agent, Lane, Plan, Situation};
-use berth_core::step::{HostStep, Outcome, Step};
+use berth_core::step::{CloudStep, HostStep, Outcome, Step};
 use tokio::sync::watch;
 use tokio::task::{JoinError, JoinHandle, JoinSet};
 use tracing::{debug, info, trace, warn};
 
 use super::backup::Wires;
+use super::chronicle::{self, Chronicle};
 use super::clock::Clock;
+use super::log;
+use super::metrics::Meter;
 use super::reload::Handover;
 use super::signing::is_signer;
 use super::stop::{Stop, StopSignals};
 use super::story::Story;
 use super::systemd::Systemd;
 use super::world::World;
+use crate::events::Recorder;
 
 /// Less than `TimeoutStopSec` in berth.service, so that the agent can say why it gave up.
 const SHUTDOWN_DEADLINE: Duration = Duration::from_secs(25);
 /// How long a reload waits for the steps on the host to end. The next run would finish them, but less gently.
 const RELOAD_PATIENCE: Duration = Duration::from_secs(15);
+/// How long an agent that is about to go waits for S3 to take its events. `TimeoutStopSec` leaves room for it.
+const FLUSH_PATIENCE: Duration = Duration::from_secs(2);
 
 #[allow(clippy::large_enum_variant, reason = "each is moved once")]
 enum Event {
@@ -37,6 +43,7 @@ enum Event {
     Signalled,
     Stop(Stop),
     ShutdownOverdue,
+    ConfigChanged(Handover),
     Reload(Handover),
     ReloadOverdue,
 }
@@ -47,6 +54,9 @@ pub struct MainLoop {
     systemd: Systemd,
     clock: Clock,
     story: Story,
+    chronicle: Chronicle,
+    recorder: Recorder,
+    meter: Meter,
     tasks: JoinSet<Event>,
     busy: BTreeSet<Lane>,
     /// Those of them whose step works on the host.
@@ -66,13 +76,18 @@ pub struct MainLoop {
 }
 
 impl MainLoop {
-    pub fn new(agent: Agent, world: World, systemd: Systemd) -> Self {
+    pub fn new(agent: Agent, world: World, systemd: Systemd, meter: Meter) -> Self {
+        let (mut clock, situation) = (Clock::start(), watch::Sender::default());
+        let recorder = world.recorder(agent.notes().instance.clone(), situation.subscribe());
         Self {
+            chronicle: Chronicle::start(clock.steady()),
+            recorder,
             agent,
             world: Arc::new(world),
             systemd,
-            clock: Clock::start(),
+            clock,
             story: Story::default(),
+            meter,
             tasks: JoinSet::new(),
             busy: BTreeSet::new(),
             busy_on_host: BTreeSet::new(),
@@ -81,20 +96,34 @@ impl MainLoop {
             shutting_down: false,
             reload: None,
             signs: watch::Sender::new(false),
-            situation: watch::Sender::default(),
+            situation,
             stopping_etcd: watch::Sender::new(false),
             backups: watch::Sender::default(),
         }
     }
 
     /// Gives the handover if the agent is to start over.
-    pub async fn run(mut self, mut signals: StopSignals, changed: JoinHandle<Handover>) -> Option<Handover> {
+    pub async fn run(mut self, signals: StopSignals, changed: JoinHandle<Handover>) -> Option<Handover> {
+        log::set_subject("berth", self.berth());
+        chronicle::resume(&self.recorder);
+        let handover = self.turn(signals, changed).await;
+        // A reload has had its flush, inside the loop, where an order to stop is still heard.
+        if handover.is_none() {
+            self.note_end(if self.shutting_down { "the host shut down" } else { "the agent was stopped" });
+            self.recorder.flush(FLUSH_PATIENCE).await;
+        }
+        chronicle::leave(&self.recorder);
+        handover
+    }
+
+    async fn turn(&mut self, mut signals: StopSignals, changed: JoinHandle<Handover>) -> Option<Handover> {
         tokio::spawn(self.world.signing().run(self.signs.subscribe()));
+        tokio::spawn(self.world.publisher().run(self.meter.subscribe()));
         self.tasks.spawn(async move {
             signals.arrive().await;
             Event::Signalled
         });
-        self.tasks.spawn(async { Event::Reload(rejoin(changed.await)) });
+        self.tasks.spawn(async { Event::ConfigChanged(rejoin(changed.await)) });
         let (situation, stopping_etcd) = (self.situation.subscribe(), self.stopping_etcd.subscribe());
         let wires = Wires { situation, stopping_etcd, report: self.backups.clone() };
         tokio::spawn(self.world.proving.clone().run(wires.clone()));
@@ -102,7 +131,7 @@ impl MainLoop {
         let (mut backups, usage) = (self.backups.subscribe(), self.world.usage());
         loop {
             if self.reload.is_some() && self.busy_on_host.is_empty() && !self.is_signalled {
-                return self.reload;
+                return self.reload.take();
             }
             self.agent.hear_of_backups(backups.borrow_and_update().clone());
             self.agent.hear_of_usage(usage.borrow().clone());
@@ -139,8 +168,15 @@ impl MainLoop {
                 self.busy_on_host.insert(lane);
             }
             self.mind_stop(&step, true);
+            self.meter.began(&step, self.clock.steady());
             let outcome = self.world.clone().execute(step.clone(), self.agent.notes().clone());
-            self.tasks.spawn(async move { Event::Stepped(lane, step, outcome.await) });
+            let recorder = self.ends_this_instance(&step).then(|| self.recorder.clone());
+            self.tasks.spawn(async move {
+                if let Some(recorder) = recorder {
+                    recorder.flush(FLUSH_PATIENCE).await;
+                }
+                Event::Stepped(lane, step, outcome.await)
+            });
         }
         for source in looks {
             trace!("looking at {source}");
@@ -155,6 +191,26 @@ impl MainLoop {
         wake_at
     }
 
+    fn ends_this_instance(&self, step: &Step) -> bool {
+        let is_leaving = self.situation.borrow().leaving;
+        matches!(step, Step::Cloud(CloudStep::CompleteHook { instance, .. })
+            if is_leaving && *instance == self.agent.notes().instance)
+    }
+
+    fn berth(&self) -> Option<BerthName> {
+        self.agent.notes().claim.as_ref().map(|claim| claim.berth)
+    }
+
+    fn chronicle(&mut self, tell: impl FnOnce(&mut Chronicle, Moment, Option<BerthName>)) {
+        let (now, berth) = (self.clock.steady(), self.berth());
+        tell(&mut self.chronicle, now, berth);
+        self.chronicle.news().into_iter().for_each(|event| self.recorder.record(event));
+    }
+
+    fn note_end(&mut self, why: &str) {
+        self.chronicle(|chronicle, now, berth| chronicle.end(now, berth, why));
+    }
+
     fn mind_stop(&self, step: &Step, is_running: bool) {
         if matches!(step, Step::Host(HostStep::StopEtcd)) {
             self.stopping_etcd.send_replace(is_running);
@@ -162,11 +218,14 @@ impl MainLoop {
     }
 
     fn tell(&mut self) {
-        let situation = self.agent.situation(self.clock.now());
+        let (situation, summary) = (self.agent.situation(self.clock.now()), self.agent.summary());
+        self.story.serves(situation.serving.as_ref());
+        self.chronicle(|chronicle, now, berth| chronicle.saw(now, berth, &situation, &summary));
         self.situation.send_if_modified(|known| std::mem::replace(known, situation) != *known);
         let waits = self.agent.waits().map(|(lane, blocker)| (lane, blocker.reason()));
         self.story.waits(waits, |lane| self.busy.contains(&lane));
-        self.systemd.status(self.agent.summary());
+        self.meter.take_vitals(&mut self.agent, self.clock.now());
+        self.systemd.status(summary);
     }
 
     fn take(&mut self, event: Event) -> ControlFlow<()> {
@@ -175,6 +234,9 @@ impl MainLoop {
                 if let Ok(Reading::Unit(Unit::Running { pid, .. })) = &result {
                     self.watch_etcd(*pid);
                 }
+                if let Ok(Reading::Unit(unit)) = &result {
+                    self.chronicle(|chronicle, now, berth| chronicle.saw_etcd(now, berth, unit));
+                }
                 self.story.looked(source, result.as_ref().err());
                 self.agent.looked(source, result);
             }
@@ -182,8 +244,11 @@ impl MainLoop {
                 self.busy.remove(&lane);
                 self.busy_on_host.remove(&lane);
                 self.mind_stop(&step, false);
+                self.meter.stepped(&step, &outcome, self.clock.steady());
+                self.chronicle(|chronicle, now, berth| chronicle.stepped(now, berth, &step, &outcome));
+                self.agent.stepped(lane, self.clock.steady(), outcome.clone());
+                log::set_subject("berth", self.berth());
                 self.story.stepped(lane, &step, &outcome);
-                self.agent.stepped(lane, self.clock.steady(), outcome);
             }
             Event::Published(result) => {
                 self.story.published(result.as_ref().err());
@@ -192,6 +257,14 @@ impl MainLoop {
             Event::EtcdExited => {
                 self.agent.nudge(Source::Unit);
                 self.agent.nudge(Source::Local);
+            }
+            Event::ConfigChanged(handover) => {
+                self.note_end("the agent started over with a changed config");
+                let recorder = self.recorder.clone();
+                self.tasks.spawn(async move {
+                    recorder.flush(FLUSH_PATIENCE).await;
+                    Event::Reload(handover)
+                });
             }
             Event::Reload(handover) => {
                 self.reload = Some(handover);

@@ -3,11 +3,14 @@
 mod backup;
 mod bad_config;
 mod bounded;
+mod chronicle;
 mod clock;
+mod cloudwatch;
 mod identity;
 mod keys;
 mod log;
 mod main_loop;
+mod metrics;
 mod proving;
 mod recovery;
 mod rehearsal;
@@ -32,6 +35,7 @@ use crate::aws::Metadata;
 use crate::config_file::{self, Files};
 use crate::host::Machine;
 use main_loop::MainLoop;
+use metrics::{Exporter, Meter};
 pub use reload::reload_agent;
 use reload::{Handover, Reloads};
 use stop::StopSignals;
@@ -92,6 +96,7 @@ async fn configure_and_serve(path: &Path, inherited: Option<Files>) -> anyhow::R
             return Ok(End::Exit(BAD_CONFIG.into()));
         }
     };
+    log::set_subject("cluster", Some(&config.cluster));
     match Metadata::new() {
         Ok(metadata) => serve(path, Arc::new(config), metadata).await,
         Err(disabled) => {
@@ -108,6 +113,8 @@ async fn serve(path: &Path, config: Arc<Config>, metadata: Metadata) -> anyhow::
     let etcd_owner = Machine::etcd_owner()?;
     let mut reloads = Reloads::listen(path, config.clone())?;
     let mut changed = tokio::spawn(async move { reloads.changed().await });
+    let meter = Meter::default();
+    let exporter = Exporter::start(config.metrics.port, meter.subscribe());
     let mut systemd = Systemd::ready();
 
     let me = tokio::select! {
@@ -118,6 +125,7 @@ async fn serve(path: &Path, config: Arc<Config>, metadata: Metadata) -> anyhow::
         }
         handover = &mut changed => return Ok(End::Reload(handover?)),
     };
+    log::set_subject("instance", Some(&me.instance));
     info!("this is {} in {}, for the cluster {}", me.instance, me.zone, config.cluster);
     let notes = machine.load_notes(&me.instance)?;
     let mut seed = [0; 32];
@@ -125,6 +133,7 @@ async fn serve(path: &Path, config: Arc<Config>, metadata: Metadata) -> anyhow::
 
     let agent = Agent::new(config.clone(), me.clone(), notes, seed);
     let world = World::new(config, machine, etcd_owner, metadata, me).await;
-    let handover = MainLoop::new(agent, world, systemd).run(signals, changed).await;
+    world.lookups().start(&exporter);
+    let handover = MainLoop::new(agent, world, systemd, meter).run(signals, changed).await;
     Ok(handover.map_or(End::Exit(ExitCode::SUCCESS), End::Reload))
 }

@@ -1,11 +1,11 @@
-//! Decides what is worth a line in the log: each step that is done, and each wait or failure when it is new.
+//! Decides what is worth a line in the log: each step that is done, and each wait, failure or role when it is new.
 
 use std::collections::BTreeMap;
 
 use berth_core::config::{format_duration, format_size};
-use berth_core::model::{Fault, FaultKind, Reason};
+use berth_core::model::{Fault, FaultKind, MemberId, Reason};
 use berth_core::observe::Source;
-use berth_core::plan::Lane;
+use berth_core::plan::{Lane, Serving};
 use berth_core::step::{Done, Outcome, Step};
 use tracing::{debug, info, trace, warn};
 
@@ -19,6 +19,10 @@ pub struct Story {
     failed_steps: BTreeMap<String, Fault>,
     failed_looks: BTreeMap<Source, Fault>,
     failed_report: Option<Fault>,
+    /// Failures that are over. Each stays the planner's wait until it plans that duty again, which is no news.
+    past: Vec<Fault>,
+    /// The member that serves, and whether it leads.
+    serving: Option<(MemberId, bool)>,
 }
 
 impl Story {
@@ -27,9 +31,10 @@ impl Story {
         let mut now: BTreeMap<_, _> = waits.collect();
         for (lane, reason) in &now {
             if !self.has_told(reason) && now.range(..lane).all(|(_, earlier)| earlier != reason) {
-                info!(code = reason.code, %lane, "waiting: {}", reason.message);
+                info!(outcome = "waiting", code = reason.code, %lane, "waiting: {}", reason.message);
             }
         }
+        self.past.retain(|fault| now.values().any(|reason| reason.message == fault.to_string()));
         for (lane, reason) in std::mem::take(&mut self.waits) {
             if now.get(&lane).map_or(busy(lane), |new| self.has_told_as_failure(new)) {
                 now.insert(lane, reason);
@@ -44,38 +49,44 @@ impl Story {
     }
 
     fn has_told_as_failure(&self, reason: &Reason) -> bool {
-        self.failed_steps.values().chain(&self.failed_report).any(|fault| fault.to_string() == reason.message)
+        let mut faults = self.failed_steps.values().chain(&self.failed_report).chain(&self.past);
+        faults.any(|fault| fault.to_string() == reason.message)
     }
 
     pub fn stepped(&mut self, lane: Lane, step: &Step, outcome: &Outcome) {
         let kind = step.kind();
         match outcome {
             Ok(done) => {
-                self.failed_steps.remove(&step.to_string());
-                match done {
-                    Done::Plain | Done::Hashes(_) => info!(step = kind, %lane, "done: {step}"),
-                    Done::NothingToDo => info!(step = kind, %lane, "done: {step} (nothing to do)"),
-                    Done::Created(volume) => info!(step = kind, %lane, "done: {step} ({volume})"),
-                    Done::Measured(bytes) => info!(step = kind, %lane, "done: {step} ({})", format_size(*bytes)),
-                    Done::Archived(digest) => info!(step = kind, %lane, "done: {step} (SHA-256 {digest})"),
+                self.past.extend(self.failed_steps.remove(&step.to_string()));
+                let result = match done {
+                    Done::Plain | Done::Hashes(_) => String::new(),
+                    Done::NothingToDo => " (nothing to do)".to_owned(),
+                    Done::Created(volume) => format!(" ({volume})"),
+                    Done::Measured(bytes) => format!(" ({})", format_size(*bytes)),
+                    Done::Archived(digest) => format!(" (SHA-256 {digest})"),
                     Done::Rehearsed { revision, took } => {
-                        info!(step = kind, %lane, "done: {step} (revision {revision}, in {})", format_duration(*took))
+                        format!(" (revision {revision}, in {})", format_duration(*took))
                     }
-                    Done::Damaged(damage) => warn!(step = kind, %lane, "done: {step} (damaged: {damage})"),
-                }
+                    Done::Damaged(damage) => {
+                        return warn!(outcome = "damaged", step = kind, %lane, "done: {step} (damaged: {damage})");
+                    }
+                };
+                info!(outcome = "done", step = kind, %lane, "done: {step}{result}");
             }
             Err(fault) => {
                 if self.failed_steps.len() >= FAILURES_KEPT {
                     self.failed_steps.clear();
                 }
-                let is_news = self.failed_steps.insert(step.to_string(), fault.clone()).as_ref() != Some(fault);
+                let earlier = self.failed_steps.insert(step.to_string(), fault.clone());
+                let is_news = earlier.as_ref() != Some(fault);
+                self.past.extend(earlier.filter(|_| is_news));
                 match fault.kind {
                     _ if !is_news => {}
                     // Every healthy first boot has these: agents race, and etcd and the stack say "not now".
                     FaultKind::Conflict | FaultKind::Refused => {
-                        info!(failed_step = kind, %lane, "failed: {step}: {fault}")
+                        info!(outcome = "failed", step = kind, %lane, "failed: {step}: {fault}")
                     }
-                    _ => warn!(failed_step = kind, %lane, "failed: {step}: {fault}"),
+                    _ => warn!(outcome = "failed", step = kind, %lane, "failed: {step}: {fault}"),
                 }
             }
         }
@@ -99,7 +110,19 @@ impl Story {
             Some(fault) => warn!("cannot write this agent's report, so status and peers will not hear of it: {fault}"),
             None => info!("this agent's report is written again"),
         }
-        self.failed_report = fault.cloned();
+        self.past.extend(std::mem::replace(&mut self.failed_report, fault.cloned()));
+    }
+
+    pub fn serves(&mut self, serving: Option<&Serving>) {
+        let now = serving.map(|serving| (serving.member, serving.leads));
+        match serving {
+            _ if std::mem::replace(&mut self.serving, now) == now => {}
+            Some(Serving { berth, member, leads, .. }) => {
+                let role = if *leads { "leader" } else { "follower" };
+                info!(role, "serving as {berth}, member {member}, {role}");
+            }
+            None => info!(role = "none", "the member no longer serves"),
+        }
     }
 }
 
@@ -147,6 +170,25 @@ mod tests {
             waits.iter().for_each(|wait| story.waits([(Lane::Holding, wait.reason())].into_iter(), |_| false));
         });
         assert_eq!(told.len(), 1);
+    }
+
+    #[test]
+    fn a_failure_that_is_over_is_not_told_as_a_wait() {
+        let (mut story, step) = (Story::default(), Step::from(HostStep::StopEtcd));
+        let fault = Fault::new(FaultKind::Refused, "MemberAdd", "unhealthy cluster");
+        let wait = || [(Lane::Member, Blocker::Failed { fault: fault.clone() }.reason())].into_iter();
+        let told = messages(|| {
+            for outcome in [Err(fault.clone()), Ok(Done::Plain)] {
+                story.stepped(Lane::Member, &step, &outcome);
+                story.waits(wait(), |_| false);
+                story.waits(wait(), |_| false);
+            }
+        });
+        assert_eq!(told, [format!("failed: {step}: {fault}"), format!("done: {step}")]);
+
+        // The same cause is news when it comes back, as that of a look.
+        story.waits([].into_iter(), |_| false);
+        assert_eq!(messages(|| story.waits(wait(), |_| false)), [format!("waiting: {fault}")]);
     }
 
     #[test]

@@ -5,14 +5,18 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use berth_core::config::Config;
-use berth_core::model::{Fault, FaultKind, Notes, Report, UsageReport, Verdict};
+use berth_core::model::{Fault, FaultKind, InstanceId, Notes, Report, UsageReport, Verdict};
 use berth_core::observe::{Focus, Me, Reading, Source, Unit};
+use berth_core::plan::Situation;
 use berth_core::step::{CloudStep, EtcdStep, HostStep, Outcome, Step, UpgradeStep};
 use tokio::sync::watch;
 
 use super::backup::Backups;
 use super::bounded::bounded;
+use super::cloudwatch::Publisher;
+use super::chronicle;
 use super::keys::Keys;
+use super::metrics::Lookups;
 use super::proving::Proving;
 use super::recovery::Recoverer;
 use super::rehearsal::Rehearser;
@@ -21,6 +25,7 @@ use super::usage;
 use crate::aws::{Aws, Metadata, load_sdk_config};
 use crate::bucket::Bucket;
 use crate::etcd::{Members, UNHURRIED, addresses_of};
+use crate::events::Recorder;
 use crate::host::{Fetcher, Machine, Owner, Paths};
 
 /// For a few calls in a row.
@@ -79,6 +84,21 @@ impl World {
     /// Starts measuring.
     pub fn usage(&self) -> watch::Receiver<UsageReport> {
         usage::watch(self.members.clone(), self.metadata.clone())
+    }
+
+    pub fn lookups(&self) -> Lookups {
+        let Proving { config, bucket, store, members, .. } = self.proving.clone();
+        Lookups { config, bucket, store, members }
+    }
+
+    pub fn publisher(&self) -> Publisher {
+        Publisher::new(self.config.clone(), self.aws.clone())
+    }
+
+    /// Starts writing the history, and pruning it whenever the member leads.
+    pub fn recorder(&self, instance: InstanceId, situation: watch::Receiver<Situation>) -> Recorder {
+        tokio::spawn(chronicle::prune(self.bucket.clone(), self.config.events.keep, situation));
+        Recorder::start(self.bucket.clone(), instance)
     }
 
     pub fn signing(&self) -> Signing {

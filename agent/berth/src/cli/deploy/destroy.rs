@@ -15,6 +15,7 @@ use crate::cli::args::Choice;
 use crate::cli::backup::LastBackup;
 use crate::cli::consent::{Proposal, Risk};
 use crate::cli::output::say;
+use crate::events::{Event, Kind};
 
 /// What outlives a stack.
 #[derive(PartialEq)]
@@ -117,6 +118,10 @@ async fn remove(place: &Place, stack: &Stack) -> Result<()> {
     };
     if stack.status != StackStatus::DeleteComplete {
         remember(false).await?;
+        if place.has_bucket {
+            let message = format!("the deletion of the stack {} begins", stack.name);
+            place.target.record_event(Event::new(Kind::Deploy, message)).await;
+        }
         follow::delete(&place.stacks, stack).await?;
         say(format_args!("Deleted the stack {}.", stack.name));
     }

@@ -7,8 +7,9 @@ use super::args::DeployArgs;
 use super::draft::Draft;
 use super::place::Place;
 use super::{borrow, update};
-use crate::aws::{Stack, TemplateSource};
+use crate::aws::{Pairs, Stack, TemplateSource};
 use crate::cli::output::{note, say};
+use crate::events::{Event, Kind};
 
 /// A draft that the operator has agreed to. Its methods give the stack, which may still be busy with `--no-wait`.
 pub struct Work<'a> {
@@ -30,6 +31,7 @@ impl Work<'_> {
             shift.allow(&place.target).await?;
         }
         let begun = update::create(place, name, former, &self.template, &draft.parameters, &draft.tags).await?;
+        place.target.record_event(Event::new(Kind::Deploy, format!("the creation of the stack {name} begins"))).await;
         self.follow(begun, true).await
     }
 
@@ -58,7 +60,9 @@ impl Work<'_> {
         let parameters = resized.as_ref().unwrap_or(&draft.parameters);
         let differs = draft.shipped.is_some() || stack.parameters != parameters.0 || stack.tags != draft.tags;
         if differs {
+            let event = update_event(&stack, &parameters.0);
             stack = update::begin(place, &stack, &self.template, parameters, &draft.tags).await?;
+            place.target.record_event(event).await;
         }
         self.follow(stack, differs).await
     }
@@ -82,4 +86,12 @@ impl Work<'_> {
         }
         Ok(stack)
     }
+}
+
+/// With no values, since user data and the config may hold secrets.
+fn update_event(stack: &Stack, parameters: &Pairs) -> Event {
+    let changed = parameters.iter().filter(|(name, value)| stack.parameters.get(*name) != Some(value));
+    let changed = Vec::from_iter(changed.map(|(name, _)| name.as_str()));
+    let what = if changed.is_empty() { "its template or tags".to_owned() } else { changed.join(", ") };
+    Event::new(Kind::Deploy, format!("an update of the stack {} begins, which changes {what}", stack.name))
 }

@@ -30,6 +30,7 @@ use super::output::{counted, say};
 use super::point::PointArgs;
 use super::request::{busy, new_id, pause_line};
 use super::target::Target;
+use crate::events::Event;
 
 pub(super) const RESTORE_HELP: &str = "\
 Examples:
@@ -134,6 +135,7 @@ async fn file(target: &Target, shown: &Record, request: &Request) -> Result<()> 
 async fn file_in_new_record(target: &Target, draft: &Record, request: &Request) -> Result<()> {
     let step = BucketStep::CreateRecord { record: Arc::new(draft.apply(&Change::File(request.clone()))?) };
     target.bucket.execute(step).await.context("the record may or may not have been made; run this again")?;
+    target.record_event(Event::of_request(request, "begins, in a new record")).await;
     say(format_args!("Filed: {}.", request.order));
     Ok(())
 }

@@ -22,7 +22,7 @@ impl Fake {
     }
 
     /// From now on, calls come from a role under `berth iam ARGUMENTS`, which is named after the first of them.
-    async fn assume(&self, arguments: &str) {
+    pub(crate) async fn assume(&self, arguments: &str) {
         let role = arguments.split(' ').next().unwrap();
         let policy = Policy::parse(&self.printed(arguments).await).unwrap();
         self.cloud().put_role(role, policy.into()).unwrap();
