@@ -123,6 +123,8 @@ impl Versions {
         {
             (upgrade.stage, upgrade.hurried) = (Stage::Rolling, false);
         }
+        // No host may have that version any more, and an open rehearsal holds up every other.
+        self.rehearsal.take_if(|rehearsal| rehearsal.answer.is_none() && rehearsal.etcd == declined.version);
         self.declined.retain(|earlier| earlier.version != declined.version);
         self.declined.push(declined);
         self.declined.drain(..self.declined.len().saturating_sub(DECLINED_KEPT));

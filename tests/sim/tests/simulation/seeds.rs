@@ -104,6 +104,13 @@ fn drawn_upgrades_keep_the_promises_and_come_to_rest() {
     assert_pass(FIRST_UPGRADE_SEED..FIRST_UPGRADE_SEED + UPGRADE_SEEDS, AT_LEAST_IN_UPGRADES);
 }
 
+#[test]
+fn seeds_that_once_failed_pass() {
+    for seed in [2_010_270, 2_010_400, 2_010_950, 2_011_180, 2_013_418] {
+        assert_pass(seed..seed + 1, &[]);
+    }
+}
+
 fn assert_pass(seeds: Range<u64>, at_least: &[(&str, u64)]) {
     let batch = run_seeds(seeds, None, 10, |_, _, _| {});
     if let Some((seed, _)) = batch.failures.first() {

@@ -1,7 +1,7 @@
 //! Which sources a step changes.
 
 use crate::observe::Source;
-use crate::record::{Change, Purpose, Turn};
+use crate::record::{Change, Purpose};
 use crate::step::{BucketStep, CloudStep, EtcdStep, HostStep, KeyStep, RecoveryStep, Step, UpgradeStep};
 
 /// While the step runs, and until a look that began after it has come back, these are unknown to every duty.
@@ -26,11 +26,11 @@ pub fn voids(step: &Step) -> &'static [Source] {
             | CloudStep::Signal { .. }
             | CloudStep::Heartbeat { .. } => &[],
         },
-        // Whoever had the turn before may have changed its version.
-        Step::Bucket(BucketStep::ChangeRecord {
-            change: Change::TakeTurn(Turn { purpose: Purpose::Restart, .. }),
-            ..
-        }) => &[Source::Record, Source::Peers],
+        // Only a member that has served since may give the turn back. Whoever had it before may have changed its version.
+        Step::Bucket(BucketStep::ChangeRecord { change: Change::TakeTurn(turn), .. }) => match turn.purpose {
+            Purpose::Restart => &[Source::Record, Source::Local, Source::Peers],
+            _ => &[Source::Record, Source::Local],
+        },
         Step::Bucket(BucketStep::CreateRecord { .. } | BucketStep::ChangeRecord { .. }) => &[Source::Record],
         Step::Bucket(BucketStep::DeleteReport { .. }) => &[Source::Reports],
         Step::Keys(KeyStep::Create | KeyStep::Publish { .. } | KeyStep::Advance(_)) => &[Source::BucketKeys],

@@ -11,7 +11,7 @@ use crate::plan::facts::pace::{SOON, WATCHFUL};
 use crate::plan::facts::{Current, Quorum};
 use crate::plan::holding::{Succession, succession};
 use crate::plan::{Blocker, facts};
-use crate::record::{Change, Record};
+use crate::record::{Change, Record, VersionChange};
 use crate::step::{CloudStep, EtcdStep, HostStep};
 
 pub fn join(pass: &mut Pass<'_>, home: Home<'_>, record: Current<'_>) -> Flow {
@@ -35,6 +35,10 @@ pub fn join(pass: &mut Pass<'_>, home: Home<'_>, record: Current<'_>) -> Flow {
     let quorum = facts::quorum(pass, pace)?;
     if disk.data != Data::None {
         return act(HostStep::SetDataAside);
+    }
+    // A record that was made anew does not know the cluster's version yet, and the host's etcd may be of a later minor.
+    if record.etcd.is_none() && stamp.etcd.is_some_and(|own| own.series() > quorum.status.version.series()) {
+        return record.change(Change::Versions(VersionChange::Settle(quorum.status.version)));
     }
 
     // Until it has started, a learner is known as its berth's only by the address that the record has.
