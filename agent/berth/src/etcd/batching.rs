@@ -2,15 +2,12 @@
 //! all the rest of a backup. They wait in the socket, so etcd sees a watcher that keeps up.
 
 use std::io;
-use std::net::SocketAddr;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
-use hyper_util::rt::TokioIo;
 use tokio::net::TcpStream;
 use tokio::time::{Instant, sleep};
-use tonic::transport::{Channel, Endpoint};
 
 /// It is also how much later than it came a revision may be dated.
 const PAUSE: Duration = Duration::from_millis(25);
@@ -20,27 +17,29 @@ const BUSY_FROM: u32 = 16;
 const BATCH_BYTES: libc::c_int = 256 << 10;
 
 pub struct Batching {
-    /// Of the channel's present connection.
-    socket: Arc<Mutex<Option<OwnedFd>>>,
+    socket: Socket,
     counted_since: Instant,
     messages: u32,
 }
 
+/// Of the channel's present connection, if that is TCP. No other kind can be told to wake its reader less.
+#[derive(Clone, Default)]
+pub struct Socket(Arc<Mutex<Option<OwnedFd>>>);
+
+impl Socket {
+    pub fn set(&self, stream: &TcpStream) -> io::Result<()> {
+        *self.0.lock().unwrap_or_else(PoisonError::into_inner) = Some(stream.as_fd().try_clone_to_owned()?);
+        Ok(())
+    }
+}
+
 impl Batching {
-    /// The connection is made when the channel is first used.
-    pub fn connect(endpoint: &Endpoint, address: SocketAddr) -> (Channel, Self) {
-        let socket = Arc::new(Mutex::new(None));
-        let shared = socket.clone();
-        let connector = tower::service_fn(move |_| {
-            let shared = shared.clone();
-            async move {
-                let stream = TcpStream::connect(address).await?;
-                stream.set_nodelay(true)?;
-                *shared.lock().unwrap_or_else(PoisonError::into_inner) = Some(stream.as_fd().try_clone_to_owned()?);
-                Ok::<_, io::Error>(TokioIo::new(stream))
-            }
-        });
-        (endpoint.connect_with_connector_lazy(connector), Self { socket, counted_since: Instant::now(), messages: 0 })
+    pub fn new() -> Self {
+        Self { socket: Socket::default(), counted_since: Instant::now(), messages: 0 }
+    }
+
+    pub fn socket(&self) -> Socket {
+        self.socket.clone()
     }
 
     pub fn count_message(&mut self) {
@@ -62,7 +61,7 @@ impl Batching {
 
     /// Should it fail, the agent is only woken more often.
     fn wake_at(&self, bytes: libc::c_int) {
-        if let Some(socket) = &*self.socket.lock().unwrap_or_else(PoisonError::into_inner) {
+        if let Some(socket) = &*self.socket.0.lock().unwrap_or_else(PoisonError::into_inner) {
             let (value, size) = ((&raw const bytes).cast(), size_of_val(&bytes) as libc::socklen_t);
             // SAFETY: the descriptor is open, and the pointer is to an int of that size. nix lacks this option.
             unsafe { libc::setsockopt(socket.as_raw_fd(), libc::SOL_SOCKET, libc::SO_RCVLOWAT, value, size) };

@@ -14,7 +14,9 @@ use super::Members;
 use super::error::{Answer, CallError};
 use super::local::metrics_fault;
 use super::probe::READ_KEY;
+use super::route::Route;
 use super::watch::Watch;
+use crate::host::Paths;
 
 const DEADLINE: Duration = Duration::from_secs(5);
 /// A snapshot's first piece waits for a commit, and for a defragmentation if one runs.
@@ -80,9 +82,10 @@ impl Feed {
         within(DEADLINE, "looking a lease up", read).await.map(|ttl| (ttl > 0).then_some(ttl))
     }
 
+    /// Through the member's socket if that serves, and otherwise through its client port.
     pub fn watch(&self, after: i64) -> Result<Watch, Fault> {
-        let channel = self.members.clients.local_channel().map_err(|error| error.into_fault("watching etcd".into()))?;
-        Ok(Watch::new(channel, self.cluster_id, after))
+        let port = self.members.clients.local_route().map_err(|error| error.into_fault("watching etcd".into()))?;
+        Ok(Watch::new(Route::socket(Paths::default().etcd_socket()), port, self.cluster_id, after))
     }
 
     pub async fn snapshot(&self) -> Result<SnapshotStream, Fault> {

@@ -11,6 +11,7 @@ mod local;
 mod measure;
 mod pages;
 mod probe;
+mod route;
 mod space;
 mod steps;
 mod watch;

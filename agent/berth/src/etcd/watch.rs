@@ -14,8 +14,8 @@ use tonic::codec::{Codec, DecodeBuf, Decoder, EncodeBuf, Encoder};
 use tonic::transport::Channel;
 use tonic::{Code, Request, Status, Streaming};
 
-use super::batching::Batching;
 use super::error::CallError;
+use super::route::Route;
 
 const MESSAGE_BYTES_MAX: usize = 16 << 20;
 const DELETE: i32 = 1;
@@ -115,8 +115,9 @@ pub enum WatchEnd {
 }
 
 pub struct Watch {
-    channel: Channel,
-    batching: Batching,
+    route: Route,
+    /// What to try when the route fails.
+    fallback: Option<Route>,
     cluster_id: ClusterId,
     responses: Option<Streaming<WatchResponse>>,
     /// Off until a message is too large, since etcd's time to cut one grows with the square of its events.
@@ -130,11 +131,11 @@ pub struct Watch {
 }
 
 impl Watch {
-    pub(super) fn new((channel, batching): (Channel, Batching), cluster_id: ClusterId, after: i64) -> Self {
+    pub(super) fn new(route: Route, fallback: Route, cluster_id: ClusterId, after: i64) -> Self {
         let events = VecDeque::new();
         Self {
-            channel,
-            batching,
+            route,
+            fallback: Some(fallback),
             cluster_id,
             responses: None,
             fragments: false,
@@ -164,12 +165,21 @@ impl Watch {
                     events: self.events.drain(..count).collect(),
                 });
             }
-            match self.receive().await {
-                Ok(response) => self.take(response)?,
+            let taken = match self.receive().await {
+                Ok(response) => self.take(response),
                 Err(status) if status.code() == Code::OutOfRange && !self.fragments => {
                     (self.responses, self.fragments) = (None, true);
+                    continue;
                 }
-                Err(status) => return Err(failed(status)),
+                Err(status) => Err(failed(status)),
+            };
+            match taken {
+                Err(WatchEnd::Failed(_)) if let Some(fallback) = self.fallback.take() => {
+                    (self.route, self.responses) = (fallback, None);
+                    // The part of a revision that has come will come again.
+                    self.events.clear();
+                }
+                taken => taken?,
             }
         }
     }
@@ -177,17 +187,17 @@ impl Watch {
     async fn receive(&mut self) -> Result<WatchResponse, Status> {
         let responses = match &mut self.responses {
             Some(responses) => responses,
-            None => self.responses.insert(open(self.channel.clone(), self.position, self.fragments).await?),
+            None => self.responses.insert(open(self.route.channel.clone(), self.position, self.fragments).await?),
         };
         // Tokio makes a task that has run for long yield, which must not look like an empty stream.
         let message = match unconstrained(responses.message()).now_or_never() {
             Some(message) => message,
             None => {
-                self.batching.pause_if_busy().await;
+                self.route.batching.pause_if_busy().await;
                 responses.message().await
             }
         };
-        self.batching.count_message();
+        self.route.batching.count_message();
         message?.ok_or_else(|| Status::unavailable("the member ended the watch"))
     }
 

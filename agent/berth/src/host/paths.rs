@@ -30,4 +30,9 @@ impl Paths {
     pub fn mount_point(&self) -> PathBuf {
         self.state.join("volume")
     }
+
+    /// Where etcd serves the backups' watch without TLS. Only root and etcd's own user can open it.
+    pub fn etcd_socket(&self) -> PathBuf {
+        self.unit_run.join("etcd.sock")
+    }
 }

@@ -9,6 +9,7 @@ use std::process::Command;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use berth_core::etcd::EtcdVersion;
 use berth_core::observe::{Data, Running};
 use nix::time::{ClockId, clock_gettime};
 use serde::{Deserialize, Serialize};
@@ -20,6 +21,8 @@ use crate::host::{Paths, data, files, programs};
 pub const BANNER: &str = "Berth starts etcd";
 /// Flags that found or join a cluster must not act again when a person restarts the unit over a wiped directory.
 const BLANK_START_WINDOW: Duration = Duration::from_secs(60);
+/// The oldest release that is known to listen on a socket's path, and to dial one from its JSON gateway.
+const SOCKET_FROM: EtcdVersion = EtcdVersion::new(3, 5, 16);
 
 /// The last start in this boot. It outlives the agent, whose next release may be the one to read it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -71,8 +74,19 @@ impl LaunchFile {
         for (name, _) in std::env::vars_os().filter(|(name, _)| name.as_encoded_bytes().starts_with(b"ETCD_")) {
             command.env_remove(name);
         }
-        command.env_remove("NOTIFY_SOCKET").envs(programs::consent_to_architecture()).args(&self.arguments);
+        command.env_remove("NOTIFY_SOCKET").envs(programs::consent_to_architecture()).args(self.with_socket(paths));
         Ok(command)
+    }
+
+    /// The socket is not in the file, whose arguments must also do for an etcd outside this unit.
+    fn with_socket(&self, paths: &Paths) -> impl Iterator<Item = String> {
+        self.arguments.iter().map(|argument| {
+            if self.with.version >= SOCKET_FROM && argument.starts_with("--listen-client-urls=") {
+                format!("{argument},unix://{}", paths.etcd_socket().display())
+            } else {
+                argument.clone()
+            }
+        })
     }
 }
 
