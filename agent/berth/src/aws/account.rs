@@ -1,9 +1,9 @@
 //! The calls that an operator's commands make outside the bucket.
 
 use aws_config::SdkConfig;
-use berth_core::config::ClusterName;
+use berth_core::config::{AddressKind, ClusterName};
 use berth_core::model::{Fault, InstanceId, SubnetId, VolumeId, Zone, tag};
-use berth_core::observe::{Groups, Interface, Volume};
+use berth_core::observe::{Groups, Interface, Inventory, Volume};
 
 use super::fault::{During, incomplete};
 use super::groups;
@@ -14,8 +14,8 @@ const WHO: &str = "sts:GetCallerIdentity";
 /// One cluster's part of an AWS account, as seen from anywhere.
 pub struct Account {
     cluster: ClusterName,
-    ec2: Ec2,
-    autoscaling: aws_sdk_autoscaling::Client,
+    pub(super) ec2: Ec2,
+    pub(super) autoscaling: aws_sdk_autoscaling::Client,
     sts: aws_sdk_sts::Client,
 }
 
@@ -41,7 +41,11 @@ impl Account {
 
     /// The IDs of the stacks that have groups with the cluster's tag.
     pub async fn stacks(&self) -> Result<Vec<String>, Fault> {
-        groups::stacks(&self.autoscaling, &self.cluster).await
+        Ok(self.signs().await?.stacks.into_iter().collect())
+    }
+
+    pub(crate) async fn signs(&self) -> Result<groups::Signs, Fault> {
+        groups::signs(&self.autoscaling, &self.cluster).await
     }
 
     pub async fn delete_volume(&self, volume: &VolumeId) -> Result<(), Fault> {
@@ -54,6 +58,11 @@ impl Account {
     /// Those with the cluster's tag, and those of `extra` that exist.
     pub async fn volumes(&self, extra: &[VolumeId]) -> Result<Vec<Volume>, Fault> {
         Ok(self.ec2.inventory(None, None, extra).await?.volumes)
+    }
+
+    /// As an agent with that kind of address sees it.
+    pub async fn inventory(&self, addresses: AddressKind, extra: &[VolumeId]) -> Result<Inventory, Fault> {
+        self.ec2.inventory(Some(addresses), None, extra).await
     }
 
     pub async fn interfaces(&self) -> Result<Vec<Interface>, Fault> {

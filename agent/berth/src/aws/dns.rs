@@ -88,7 +88,7 @@ fn upsert(name: &Host, ips: &[Ipv4Addr], ttl: Duration) -> Result<ChangeBatch, B
 }
 
 /// A listing begins at the name asked for, so it gives the next record when that name has none.
-fn entry(sets: &[ResourceRecordSet], name: &Host) -> ZoneEntry {
+pub(super) fn entry(sets: &[ResourceRecordSet], name: &Host) -> ZoneEntry {
     let own = sets.iter().filter(|set| is_a_record_of(set, name.as_str()));
     ZoneEntry(own.flat_map(|set| set.resource_records()).filter_map(|record| record.value().parse().ok()).collect())
 }

@@ -119,13 +119,15 @@ impl From<Failure> for Fault {
 }
 
 pub(crate) trait During<T> {
-    /// Names the IAM action that the call needs.
+    /// Names the IAM action that the call needs, and counts the call.
     fn during(self, action: &str) -> Result<T, Failure>;
 }
 
 impl<T, E: ProvideErrorMetadata + Error + 'static> During<T> for Result<T, SdkError<E, HttpResponse>> {
     fn during(self, action: &str) -> Result<T, Failure> {
-        self.map_err(|error| Failure::new(action, &error))
+        let result = self.map_err(|error| Failure::new(action, &error));
+        super::tally::count(action, result.as_ref().err().map(|failure| failure.fault.kind));
+        result
     }
 }
 

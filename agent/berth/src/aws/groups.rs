@@ -12,6 +12,18 @@ use super::fault::{During, incomplete};
 
 const DESCRIBE: &str = "autoscaling:DescribeAutoScalingGroups";
 const STACK_TAG: &str = "aws:cloudformation:stack-id";
+/// `BUCKET/PREFIX`. Only commands read it: an agent goes by its config.
+pub(crate) const BUCKET_TAG: &str = "berth:bucket";
+
+/// What a cluster's groups tell of where the rest of it is.
+pub(crate) struct Signs {
+    pub has_groups: bool,
+    /// The values of [`BUCKET_TAG`].
+    pub buckets: BTreeSet<String>,
+    /// The IDs of the stacks that they belong to.
+    pub stacks: BTreeSet<String>,
+    pub instances: BTreeSet<InstanceId>,
+}
 
 /// The groups with the cluster's tag, and the group of `instance` whatever its tags.
 pub(super) async fn describe(
@@ -36,11 +48,19 @@ pub(super) async fn describe(
     Ok(groups)
 }
 
-/// The IDs of the stacks that the cluster's groups belong to.
-pub(super) async fn stacks(client: &Client, cluster: &ClusterName) -> Result<Vec<String>, Fault> {
+pub(super) async fn signs(client: &Client, cluster: &ClusterName) -> Result<Signs, Fault> {
     let groups = tagged(client, cluster).await?;
-    let tags = groups.iter().flat_map(|group| group.tags()).filter(|tag| tag.key() == Some(STACK_TAG));
-    Ok(BTreeSet::from_iter(tags.filter_map(|tag| tag.value.clone())).into_iter().collect())
+    let values = |key| {
+        let tags = groups.iter().flat_map(|group| group.tags()).filter(|tag| tag.key() == Some(key));
+        tags.filter_map(|tag| tag.value.clone()).collect()
+    };
+    let instances = groups.iter().flat_map(|group| group.instances()).filter_map(|member| member.instance_id());
+    Ok(Signs {
+        has_groups: !groups.is_empty(),
+        buckets: values(BUCKET_TAG),
+        stacks: values(STACK_TAG),
+        instances: instances.map(Into::into).collect(),
+    })
 }
 
 async fn tagged(client: &Client, cluster: &ClusterName) -> Result<Vec<AutoScalingGroup>, Fault> {

@@ -1,9 +1,12 @@
 //! A hosted zone as an operator sees it.
 
+use std::net::Ipv4Addr;
+
 use aws_config::SdkConfig;
 use aws_sdk_route53::Client;
 use aws_sdk_route53::types::{Change, ChangeAction, ChangeBatch, ResourceRecordSet, RrType};
 use berth_core::model::{Fault, FaultKind};
+use serde::Serialize;
 
 use super::fault::{During, incomplete};
 
@@ -14,11 +17,22 @@ pub(crate) struct HostedZone {
     id: String,
 }
 
+#[derive(Serialize)]
 pub(crate) struct ZoneScope {
     /// Without the final dot.
     pub domain: String,
     /// The VPCs that see it. `None` for a public zone.
     pub vpcs: Option<Vec<String>>,
+}
+
+impl ZoneScope {
+    pub fn covers(&self, name: &str) -> bool {
+        format!(".{name}").ends_with(&format!(".{}", self.domain))
+    }
+
+    pub fn is_seen_by(&self, vpc: &str) -> bool {
+        self.vpcs.as_ref().is_none_or(|vpcs| vpcs.iter().any(|seen_by| seen_by == vpc))
+    }
 }
 
 impl HostedZone {
@@ -43,6 +57,11 @@ impl HostedZone {
 
     pub async fn has(&self, name: &str) -> Result<bool, Fault> {
         Ok(self.record(name).await?.is_some())
+    }
+
+    /// Those in the name's A record, if it has one. An alias has none.
+    pub async fn addresses(&self, name: &str) -> Result<Option<Vec<Ipv4Addr>>, Fault> {
+        Ok(self.record(name).await?.map(|set| super::dns::entry(&[set], &name.into()).0))
     }
 
     /// Deletes the name's A record, and tells whether there was one.

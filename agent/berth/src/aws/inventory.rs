@@ -83,7 +83,7 @@ impl Ec2 {
         Ok(pages.items().send().try_collect().await.during(VOLUMES)?)
     }
 
-    async fn instances(&self, filter: Filter) -> Result<Vec<sdk::Instance>, Fault> {
+    pub(super) async fn instances(&self, filter: Filter) -> Result<Vec<sdk::Instance>, Fault> {
         let pages = self.client.describe_instances().filters(filter).into_paginator().page_size(PAGE);
         let reservations = pages.items().send().try_collect().await.during(INSTANCES)?;
         Ok(reservations.into_iter().flat_map(|reservation| reservation.instances.unwrap_or_default()).collect())

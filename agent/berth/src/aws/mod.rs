@@ -39,7 +39,7 @@ pub use sdk::{load_patient_sdk_config, load_sdk_config};
 pub(crate) use site::{AMAZON_LINUX, Exit, Site, Subnet, VpcDns};
 pub(crate) use stacks::{Event, Pairs, Stack, StackStatus, Stacks, TemplateSource};
 pub(crate) use surroundings::{Hook, Nic, Node, Party, Rule, SecurityGroup};
-pub(crate) use tally::{Calls, calls};
+pub(crate) use tally::{Calls, calls, denied_lately};
 
 /// AWS as one agent uses it. Clones share connections, credentials and caches.
 #[derive(Clone)]

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use aws_config::retry::RetryConfig;
 use aws_config::timeout::TimeoutConfig;
-use aws_config::{BehaviorVersion, Region, SdkConfig};
+use aws_config::{BehaviorVersion, ConfigLoader, Region, SdkConfig};
 
 use super::http::Http;
 
@@ -15,15 +15,19 @@ const PATIENT_ATTEMPTS: u32 = 3;
 
 /// For the agent. Each call is made once, because a silent retry would hide that the first try may have had its effect.
 pub async fn load_sdk_config(region: Option<String>) -> SdkConfig {
-    load(region, RetryConfig::disabled()).await
+    loader(region, RetryConfig::disabled()).load().await
 }
 
 /// For commands, which have no planner to try again for them.
 pub async fn load_patient_sdk_config(region: Option<String>) -> SdkConfig {
-    load(region, RetryConfig::standard().with_max_attempts(PATIENT_ATTEMPTS)).await
+    patient_loader(region).load().await
 }
 
-async fn load(region: Option<String>, retry: RetryConfig) -> SdkConfig {
+pub(super) fn patient_loader(region: Option<String>) -> ConfigLoader {
+    loader(region, RetryConfig::standard().with_max_attempts(PATIENT_ATTEMPTS))
+}
+
+fn loader(region: Option<String>, retry: RetryConfig) -> ConfigLoader {
     let timeouts = TimeoutConfig::builder().connect_timeout(CONNECT_TIMEOUT).operation_attempt_timeout(ATTEMPT_TIMEOUT);
     let mut loader = aws_config::defaults(BehaviorVersion::v2026_12_14())
         .http_client(Http::default())
@@ -32,5 +36,5 @@ async fn load(region: Option<String>, retry: RetryConfig) -> SdkConfig {
     if let Some(region) = region {
         loader = loader.region(Region::new(region));
     }
-    loader.load().await
+    loader
 }

@@ -8,6 +8,7 @@ use aws_sdk_ec2::types::{
     self as sdk, AccountAttributeName, ImageState, LocationType, RouteState, VpcAttributeName, VpcEndpointType,
 };
 use berth_core::model::{Fault, SubnetId, Zone};
+use serde::Serialize;
 
 use super::fault::{During, incomplete};
 use super::interpret::{ADDRESSES, SUBNETS};
@@ -50,9 +51,18 @@ pub(crate) struct Network {
     endpoints: Vec<sdk::VpcEndpoint>,
 }
 
+#[derive(Serialize)]
 pub(crate) struct VpcDns {
     pub resolves: bool,
     pub has_host_names: bool,
+}
+
+impl VpcDns {
+    /// By the names of the VPC's attributes.
+    pub fn settings_off(&self) -> impl Iterator<Item = &'static str> {
+        let settings = [("enableDnsSupport", self.resolves), ("enableDnsHostnames", self.has_host_names)];
+        settings.into_iter().filter(|(_, is_on)| !is_on).map(|(name, _)| name)
+    }
 }
 
 impl Site {

@@ -12,7 +12,9 @@ use super::backup::{BackupCommand, Precaution};
 use super::cert_request::CertRequest;
 use super::defrag::{DEFRAG_HELP, DefragArgs};
 use super::deploy::{DEPLOY_HELP, DeployArgs, DestroyArgs, UploadArgs};
+use super::doctor::{DOCTOR_HELP, DoctorArgs};
 use super::endpoints::Endpoints;
+use super::events::{EVENTS_HELP, EventsArgs};
 use super::migrate::{MIGRATE_HELP, MigrateCommand};
 use super::recover::{RECOVER_HELP, RESTORE_HELP, RecoverArgs, RestoreArgs};
 use super::upgrade::UpgradeCommand;
@@ -20,22 +22,40 @@ use crate::pki::ClientName;
 
 const AFTER_HELP: &str = "\
 Examples:
-  export BERTH_CLUSTER=prod BERTH_BUCKET=my-bucket
+  export BERTH_CLUSTER=prod
   berth status --wait 10m
   berth cert issue kube-apiserver --out pki/
   berth roll --yes
 
-Commands need AWS credentials, and no route to the members.
+Commands need AWS credentials. Most need no route to the members.
 
 Exit codes:
-  0  done
-  1  failed or refused
-  2  bad usage
-  3, 4, 5  (status) degraded, unavailable, unknown";
+  3  it ran, and found something amiss (status: degraded)
+  4  status: unavailable
+  5  status: unknown";
+
+const RUN_HELP: &str = "\
+Example:
+  berth run --config /etc/berth/config.toml
+
+Exit codes:
+  0  it was told to stop
+  1  it cannot run
+  78  the config is bad";
+
+const CHECK_HELP: &str = "\
+Examples:
+  berth config check /etc/berth/config.toml
+  berth config check config.toml --json | jq -r '.problems[].key'
+
+Exit codes:
+  0  the config is valid
+  1  it has a problem, or cannot be read";
 
 const STATUS_HELP: &str = "\
 Examples:
   berth status
+  berth status --watch
   berth status --json | jq -r '[.berths[].endpoint] | join(\",\")'
 
 Exit codes:
@@ -60,7 +80,7 @@ pub(super) struct Choice {
     /// The cluster's name
     #[arg(long, global = true, env = "BERTH_CLUSTER", value_name = "NAME")]
     pub cluster: Option<ClusterName>,
-    /// The S3 bucket that holds its record
+    /// The S3 bucket that holds its record [default: the config's, or found by the cluster's name]
     #[arg(long, global = true, env = "BERTH_BUCKET", value_parser = parse_bucket)]
     pub bucket: Option<String>,
     /// What comes before the cluster's name in the bucket
@@ -69,6 +89,9 @@ pub(super) struct Choice {
     /// The AWS region [default: AWS_REGION, the profile's, or the instance's]
     #[arg(long, global = true)]
     pub region: Option<String>,
+    /// The AWS profile, which outranks any keys in the environment [default: AWS_PROFILE]
+    #[arg(long, global = true, value_name = "NAME")]
+    pub profile: Option<String>,
     /// The agent's config file, for all that the flags leave out [default: /etc/berth/config.toml]
     #[arg(long, global = true, value_name = "FILE")]
     pub config: Option<PathBuf>,
@@ -77,6 +100,7 @@ pub(super) struct Choice {
 #[derive(Debug, Subcommand)]
 pub(super) enum TopCommand {
     /// Run the agent on this instance, as berth.service does
+    #[command(after_help = RUN_HELP)]
     Run,
     /// Become etcd, as berth-etcd.service does
     #[command(hide = true)]
@@ -102,16 +126,18 @@ pub(super) enum Command {
     /// Take a final backup, delete the cluster's stack and its agents' DNS records, and keep its data
     #[command(after_help = "Example:\n  berth destroy --cluster prod --confirm prod")]
     Destroy(DestroyArgs),
-    /// Show the cluster's health, each berth, and the reason for every wait
+    /// Show whether writes work, each berth, the reason for every wait, and what to do next
     #[command(after_help = STATUS_HELP)]
-    Status {
-        /// Print JSON
-        #[arg(long)]
-        json: bool,
-        /// Wait this long for new reports that show the cluster healthy
-        #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
-        wait: Option<Duration>,
-    },
+    Status(super::status::Args),
+    /// Run etcdctl with the cluster's endpoints and a short-lived certificate
+    #[command(after_help = super::etcdctl::ETCDCTL_HELP)]
+    Etcdctl(super::etcdctl::Args),
+    /// Show the cluster's history: boots, claims, members, fencing, requests and upgrades, and who asked
+    #[command(after_help = EVENTS_HELP)]
+    Events(EventsArgs),
+    /// Check IAM, tags, zones, groups, security groups, DNS, peers, clocks, fsync, certificates and the bucket
+    #[command(after_help = DOCTOR_HELP)]
+    Doctor(DoctorArgs),
     /// Print the members' client URLs, or kube-apiserver's flags
     #[command(
         after_help = "Examples:\n  export ETCDCTL_ENDPOINTS=$(berth endpoints)\n  berth endpoints --kube-apiserver"
@@ -166,11 +192,13 @@ pub(super) enum Command {
         consent: Consent,
     },
     /// End a pause
+    #[command(after_help = "Example:\n  berth resume")]
     Resume(Consent),
     /// Replace every instance, one at a time and the leader's last
     ///
     /// Members keep their volumes, addresses and IDs. The cluster must be healthy, and the roll stops at the first
     /// instance that fails.
+    #[command(after_help = "Examples:\n  berth roll --dry-run\n  berth roll --yes")]
     Roll(Risky),
     /// Replace, retire or move one berth's member
     #[command(subcommand)]
@@ -197,6 +225,9 @@ pub(super) enum Command {
         /// Only write the files, below this directory
         #[arg(long, value_name = "DIR")]
         root: Option<PathBuf>,
+        /// Say what would happen, and change nothing
+        #[arg(long)]
+        dry_run: bool,
     },
     /// Print a shell's completion script
     #[command(after_help = "Example:\n  source <(berth completions bash)")]
@@ -209,10 +240,13 @@ pub(super) enum Command {
 #[derive(Debug, Subcommand)]
 pub(super) enum ConfigCommand {
     /// Read FILE and the config.d beside it as the agent would, and list every problem
-    #[command(after_help = "Example:\n  berth config check /etc/berth/config.toml")]
+    #[command(after_help = CHECK_HELP)]
     Check {
-        /// [default: as for --config]
+        /// The main config file [default: as for --config]
         file: Option<PathBuf>,
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
     },
     /// Let the members try settings of etcd again that one of them failed with
     #[command(after_help = "Example:\n  berth config retry --yes")]
@@ -236,6 +270,7 @@ pub(super) enum CertCommand {
     ///
     /// Members restart one at a time. Once `berth status` shows no client in use on the old CA, run this with
     /// --drop-old.
+    #[command(after_help = "Examples:\n  berth cert rotate-ca --yes\n  berth cert rotate-ca --drop-old --yes")]
     RotateCa {
         /// Stop trusting the old CAs, which locks out every client that still has a certificate from them
         #[arg(long)]
@@ -264,6 +299,9 @@ pub(super) struct Issue {
     /// Leave no note in the bucket, so that `berth status` does not know the certificate
     #[arg(long)]
     pub unlisted: bool,
+    /// Say what would happen, and change nothing
+    #[arg(long)]
+    pub dry_run: bool,
 }
 
 #[derive(Debug, Subcommand)]
@@ -280,6 +318,7 @@ pub(super) enum MemberCommand {
         filing: Risky,
     },
     /// Remove the berth's member for good, and retire its volume
+    #[command(after_help = "Example:\n  berth member retire etcd-4 --yes")]
     Retire {
         /// Such as etcd-1
         berth: BerthName,
@@ -302,6 +341,7 @@ pub(super) enum MemberCommand {
 #[derive(Debug, Subcommand)]
 pub(super) enum RequestCommand {
     /// Stop the running request where it is. Nothing that it has done is undone
+    #[command(after_help = "Example:\n  berth request cancel --yes")]
     Cancel(Consent),
 }
 

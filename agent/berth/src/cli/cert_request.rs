@@ -13,11 +13,11 @@ use jiff::Timestamp;
 use nix::unistd::{Group, gethostname};
 use tokio::time::{Instant, sleep};
 
-use super::output::{note, say};
+use super::output::{DRY_RUN, note, say};
 use super::status::POLL;
 use super::target::Target;
 use crate::bucket::RequestPath;
-use crate::pki::{ClientDir, ClientName, Decision};
+use crate::pki::{ClientDir, ClientName, ClientPaths, Decision};
 
 /// Where berth-client@NAME.service keeps a client's files, in the folder NAME.
 const CLIENTS_DIR: &str = "/etc/berth/clients";
@@ -43,6 +43,9 @@ pub(super) struct CertRequest {
     /// How long to wait for the answer
     #[arg(long, value_name = "DURATION", value_parser = parse_duration, default_value = "2m")]
     wait: Duration,
+    /// Say what would happen, and change nothing
+    #[arg(long)]
+    dry_run: bool,
 }
 
 pub(super) fn default_directory(name: &ClientName) -> PathBuf {
@@ -53,10 +56,13 @@ pub(super) async fn request(target: &Target, wish: CertRequest) -> Result<()> {
     let name = &wish.name;
     let group = wish.group.as_deref().filter(|group| !group.is_empty()).map(group_id).transpose()?;
     let directory = wish.out.clone().unwrap_or_else(|| default_directory(name));
-    let files = ClientDir::open(&directory, name, group)?;
     // A file, so that neither a crash nor a failure of the command loses the news.
     let untold = directory.join(format!(".{name}.new-ca"));
+    if wish.dry_run {
+        return foretell(target, &wish, &directory, untold.exists()).await;
+    }
 
+    let files = ClientDir::open(&directory, name, group)?;
     match files.check(target.bucket.trust().await?.as_ref(), Timestamp::now()) {
         Ok(expires) if !wish.force => say(format_args!("The certificate for {name} is good until {expires:.0}.")),
         state => {
@@ -80,6 +86,26 @@ pub(super) async fn request(target: &Target, wish: CertRequest) -> Result<()> {
         ensure!(status.success(), "the command for a new CA ended with {status}; the next run tries it again");
         fs::remove_file(&untold).with_context(|| format!("cannot remove {untold:?}"))?;
     }
+    Ok(())
+}
+
+async fn foretell(target: &Target, wish: &CertRequest, directory: &Path, has_untold_ca: bool) -> Result<()> {
+    let (name, trust) = (&wish.name, target.bucket.trust().await?);
+    let paths = ClientPaths::new(directory, name);
+    // Opening the directory would make a key.
+    let files = paths.key.exists().then(|| ClientDir::open(directory, name, None)).transpose()?;
+    match files.map(|files| files.check(trust.as_ref(), Timestamp::now())) {
+        Some(Ok(expires)) if !wish.force => say(format_args!("The certificate for {name} is good until {expires:.0}.")),
+        state => {
+            let why = state.map_or(Some(", with a new key".to_owned()), |it| Some(format!(", as {}", it.err()?)));
+            say(format_args!("Ask for a certificate for {name}{}.", why.unwrap_or_default()));
+            super::cert::list_files(&paths);
+        }
+    }
+    if let Some(command) = wish.on_new_ca.as_ref().filter(|_| has_untold_ca) {
+        say(format_args!("Run the command for a new CA: {command}"));
+    }
+    say(DRY_RUN);
     Ok(())
 }
 

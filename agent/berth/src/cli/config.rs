@@ -4,13 +4,15 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
+use berth_core::config::ConfigErrors;
 use berth_core::etcd::Support;
 use berth_core::record::Change;
+use serde_json::json;
 use tokio::time::Instant;
 
 use super::args::Filing;
 use super::consent::{Proposal, Risk};
-use super::output::{note, say};
+use super::output::{note, say, say_json};
 use super::request::pause_line;
 use super::survey::{AGENTS, Survey, Verdict, watch};
 use super::target::Target;
@@ -21,12 +23,31 @@ const UNSETTLED: [&str; 5] = ["settings_failed", "on_trial", "turn_taken", "quor
 /// Between two members, nobody has the turn or a notice for a moment.
 const QUIET: Duration = Duration::from_secs(3);
 
-pub(super) fn check(file: Option<PathBuf>) -> Result<()> {
+pub(super) fn check(file: Option<PathBuf>, json: bool) -> Result<()> {
     let path = file.unwrap_or_else(|| config_file::DEFAULT_PATH.into());
-    let config = config_file::load(&path)?;
-    if let Some(Support::Warned(warning)) = config.etcd.version.map(|version| version.support()) {
-        note(format_args!("warning: {warning}"));
+    let loaded = config_file::load(&path);
+    let warning = match loaded.as_ref().ok().and_then(|config| config.etcd.version).map(|version| version.support()) {
+        Some(Support::Warned(warning)) => Some(warning.to_string()),
+        _ => None,
+    };
+    if json {
+        let problems = loaded.as_ref().err().into_iter().flat_map(|ConfigErrors(problems)| problems);
+        let problems =
+            problems.map(|it| json!({ "file": it.file, "line": it.line, "key": it.key, "message": it.message }));
+        let config = loaded.as_ref().ok();
+        say_json(&json!({
+            "format": 1,
+            "valid": config.is_some(),
+            "cluster": config.map(|config| &config.cluster),
+            "bucket": config.map(|config| &config.bucket),
+            "prefix": config.map(|config| &config.prefix),
+            "problems": Vec::from_iter(problems),
+            "warnings": warning.as_slice(),
+        }));
+        return Ok(loaded.map(drop)?);
     }
+    let config = loaded?;
+    warning.iter().for_each(|warning| note(format_args!("warning: {warning}")));
     let (cluster, kind) = (&config.cluster, config.address.kind);
     let place = format!("s3://{}/{}{cluster}/", config.bucket, config.prefix);
     say(format_args!("{} is valid: cluster {cluster} in {place}, with {kind} addresses", path.display()));

@@ -1,11 +1,11 @@
 //! Asking before a change.
 
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, IsTerminal};
 
 use anyhow::{Context, Result, bail, ensure};
 
 use super::args::Consent;
-use super::output::say;
+use super::output::{DRY_RUN, prompt, say};
 use super::target::Target;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -32,7 +32,7 @@ impl Consent {
         say(format_args!("Cluster {cluster} in {}, as {caller}", target.region));
         proposal.lines.iter().for_each(say);
         if self.dry_run {
-            say("This was a dry run: nothing has changed.");
+            say(DRY_RUN);
             return Ok(None);
         }
         if !is_given {
@@ -63,12 +63,12 @@ impl Consent {
 }
 
 fn ask(cluster: &str, risk: Risk) -> Result<()> {
-    let (prompt, accepted) = match risk {
+    let (question, accepted) = match risk {
         Risk::Loss => ("Type the cluster's name to go on: ", &[cluster][..]),
         Risk::None | Risk::Disruption => ("Go on? [y/N] ", &["y", "Y", "yes"][..]),
     };
     let mut answer = String::new();
-    write!(io::stderr(), "{prompt}").and_then(|()| io::stdin().read_line(&mut answer)).context("cannot ask")?;
+    prompt(question).and_then(|()| io::stdin().read_line(&mut answer)).context("cannot ask")?;
     ensure!(accepted.contains(&answer.trim()), "not confirmed; nothing has changed");
     Ok(())
 }

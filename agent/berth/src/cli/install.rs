@@ -3,16 +3,15 @@
 use std::fs::{self, Permissions};
 use std::io::{self, Read};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
-use clap::CommandFactory;
 use clap_complete::Shell;
 use nix::sys::stat::{Mode, umask};
 
-use super::args::Cli;
-use super::output::say;
+use super::help;
+use super::output::{DRY_RUN, say, say_verbatim};
 
 const PROGRAM: &str = "usr/bin/berth";
 const SYSUSERS: &str = "usr/lib/sysusers.d/berth.conf";
@@ -40,7 +39,16 @@ const COMPLETIONS: [(Shell, &str); 3] = [
 ];
 
 /// With a `root`, it only writes the files, there.
-pub(super) fn install(root: Option<&Path>) -> Result<()> {
+pub(super) fn install(root: Option<&Path>, dry_run: bool) -> Result<()> {
+    if dry_run {
+        let paths = std::iter::once(PROGRAM.into()).chain(files()?.into_iter().map(|(path, _)| path));
+        paths.for_each(|path| say(format_args!("Write {}", root.unwrap_or(Path::new("/")).join(path).display())));
+        if root.is_none() {
+            say("Create the user berth-etcd and the directories, and have systemd read its units again.");
+        }
+        say(DRY_RUN);
+        return Ok(());
+    }
     // Whatever the caller's own, etcd's user must reach the binary.
     umask(Mode::from_bits_truncate(0o022));
     if let Some(root) = root {
@@ -59,8 +67,7 @@ pub(super) fn install(root: Option<&Path>) -> Result<()> {
 }
 
 pub(super) fn print_completions(shell: Shell) -> Result<()> {
-    // As with all output, a closed pipe is no error.
-    let _ = io::copy(&mut &completions(shell)[..], &mut io::stdout());
+    say_verbatim(&completions(shell));
     Ok(())
 }
 
@@ -70,30 +77,32 @@ fn write_files(root: &Path) -> Result<()> {
     if target.symlink_metadata().ok().map(identity) != Some(identity(own.metadata()?)) {
         put(&target, own, 0o755)?;
     }
-    for (path, text) in FILES {
-        put(&root.join(path), text.as_bytes(), 0o644)?;
-    }
-    for (shell, path) in COMPLETIONS {
-        put(&root.join(path), &completions(shell)[..], 0o644)?;
-    }
-    let mut command = Cli::command().disable_help_subcommand(true);
+    files()?.iter().try_for_each(|(path, content)| put(&root.join(path), &content[..], 0o644))
+}
+
+/// All but the program.
+fn files() -> Result<Vec<(PathBuf, Vec<u8>)>> {
+    let mut files = Vec::from_iter(FILES.iter().map(|(path, text)| (path.into(), text.as_bytes().to_vec())));
+    files.extend(COMPLETIONS.map(|(shell, path)| (path.into(), completions(shell))));
+    let mut command = help::command().disable_help_subcommand(true);
     command.build();
-    write_manual(&command, &root.join("usr/share/man/man1"))
+    add_manual(&command, &mut files)?;
+    Ok(files)
 }
 
 fn completions(shell: Shell) -> Vec<u8> {
     let mut script = Vec::new();
-    clap_complete::generate(shell, &mut Cli::command(), "berth", &mut script);
+    clap_complete::generate(shell, &mut help::command(), "berth", &mut script);
     script
 }
 
 /// A page for the command, and one for each below it.
-fn write_manual(command: &clap::Command, directory: &Path) -> Result<()> {
+fn add_manual(command: &clap::Command, files: &mut Vec<(PathBuf, Vec<u8>)>) -> Result<()> {
     let page = clap_mangen::Man::new(command.clone()).source(concat!("berth ", env!("CARGO_PKG_VERSION")));
     let mut text = Vec::new();
     page.render(&mut text)?;
-    put(&directory.join(page.get_filename()), &text[..], 0o644)?;
-    command.get_subcommands().filter(|below| !below.is_hide_set()).try_for_each(|below| write_manual(below, directory))
+    files.push((Path::new("usr/share/man/man1").join(page.get_filename()), text));
+    command.get_subcommands().filter(|below| !below.is_hide_set()).try_for_each(|below| add_manual(below, files))
 }
 
 /// By a rename, so that a running agent keeps its binary and a power loss leaves no half file.

@@ -11,10 +11,15 @@ mod config;
 mod consent;
 mod defrag;
 mod deploy;
+mod doctor;
 mod endpoints;
+mod etcdctl;
+mod events;
 mod forget;
+mod help;
 mod iam;
 mod install;
+mod locate;
 mod migrate;
 mod orders;
 mod output;
@@ -33,9 +38,9 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
+use clap::FromArgMatches;
 use clap::error::ErrorKind;
 use clap::parser::ValueSource;
-use clap::{CommandFactory, FromArgMatches};
 
 use crate::config_file;
 use args::{CertCommand, Choice, Cli, Command, ConfigCommand, MemberCommand, RequestCommand, TopCommand};
@@ -58,14 +63,14 @@ pub struct OperatorCommand {
 
 /// Exits on bad usage, and after printing the help or the version.
 pub fn parse() -> Invocation {
-    let matches = Cli::command().get_matches();
-    let Cli { choice, command } = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+    let matches = help::command().try_get_matches().unwrap_or_else(|error| exit(&error));
+    let Cli { choice, command } = Cli::from_arg_matches(&matches).unwrap_or_else(|error| exit(&error));
     match command {
         TopCommand::Run => {
             let is_given = |flag: &&str| matches.value_source(flag) == Some(ValueSource::CommandLine);
-            if let Some(flag) = ["cluster", "bucket", "prefix", "region"].into_iter().find(is_given) {
+            if let Some(flag) = ["cluster", "bucket", "prefix", "region", "profile"].into_iter().find(is_given) {
                 let message = format!("the agent takes no --{flag}; it reads its config file and instance metadata");
-                Cli::command().error(ErrorKind::ArgumentConflict, message).exit();
+                exit(&help::command().error(ErrorKind::ArgumentConflict, message));
             }
             Invocation::Agent { config: choice.config.unwrap_or_else(|| config_file::DEFAULT_PATH.into()) }
         }
@@ -73,6 +78,15 @@ pub fn parse() -> Invocation {
         TopCommand::ReloadAgent => Invocation::ReloadAgent,
         TopCommand::Operator(command) => Invocation::Operator(Box::new(OperatorCommand { choice, command })),
     }
+}
+
+/// A usage error repeats the argument, which a script may have taken from a tag.
+fn exit(error: &clap::Error) -> ! {
+    if !error.use_stderr() {
+        error.exit();
+    }
+    error.to_string().lines().for_each(output::note);
+    std::process::exit(error.exit_code())
 }
 
 impl OperatorCommand {
@@ -92,10 +106,13 @@ impl OperatorCommand {
             Command::Deploy(args) => deploy::deploy(&choice, &args).await,
             Command::Upload(args) => deploy::upload(&choice, &args).await,
             Command::Destroy(args) => deploy::destroy(&choice, &args).await,
-            Command::Status { json, wait } => return Ok(status::show(&target().await?, json, wait).await),
+            Command::Status(args) => return Ok(status::show(target().await?, &args).await),
+            Command::Etcdctl(args) => return etcdctl::run(&choice, &args).await,
+            Command::Events(args) => events::show(&target().await?, args).await,
+            Command::Doctor(args) => return doctor::run(&choice, &args).await,
             Command::Endpoints(wish) => endpoints::show(&target().await?, wish).await,
             Command::Backup(command) => backup::run(&target().await?, command).await,
-            Command::Config(ConfigCommand::Check { file }) => config::check(file.or(choice.config.clone())),
+            Command::Config(ConfigCommand::Check { file, json }) => config::check(file.or(choice.config.clone()), json),
             Command::Config(ConfigCommand::Retry(filing)) => config::retry(&target().await?, &filing).await,
             Command::Upgrade(command) => upgrade::run(&target().await?, command).await,
             Command::Defrag(args) => defrag::defrag(&target().await?, &args).await,
@@ -119,9 +136,9 @@ impl OperatorCommand {
                 order(Wish::Move { berth, subnet: subnet.into() }, filing).await
             }
             Command::Request(RequestCommand::Cancel(consent)) => request::cancel(&target().await?, &consent).await,
-            Command::Install { root } => install::install(root.as_deref()),
+            Command::Install { root, dry_run } => install::install(root.as_deref(), dry_run),
             Command::Completions { shell } => install::print_completions(shell),
-            Command::Iam(wanted) => iam::print(&choice, wanted),
+            Command::Iam(wanted) => iam::print(&choice, wanted).await,
             Command::Forget(consent) => forget::forget(&target().await?, &consent).await,
         }
         .map(|()| ExitCode::SUCCESS)

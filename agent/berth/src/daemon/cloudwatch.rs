@@ -68,7 +68,7 @@ impl Publisher {
         let (report, backup_lag) = (&vitals.report, self.backup_lag(vitals));
         let value = |gauge| match gauge {
             Gauge::Heartbeat => Some(1.0),
-            Gauge::Writable => Some(f64::from(vitals.is_serving() && !vitals.no_space())),
+            Gauge::Writable => Some(f64::from(vitals.is_serving() && !vitals.no_space() && !vitals.is_corrupt())),
             Gauge::FailuresTolerated => vitals.failures_tolerated().map(|count| count as f64),
             Gauge::BackupLag => backup_lag.map(|lag| lag.as_secs_f64()),
             Gauge::QuotaUsed => vitals.quota_used().map(|share| share * 100.0),

@@ -10,6 +10,7 @@ use berth_core::model::{BackupReport, BerthName, Fault, Moment};
 use berth_core::observe::{Reading, Source, Unit};
 use berth_core::plan::{Agent, Lane, Plan, Situation};
 use berth_core::step::{CloudStep, HostStep, Outcome, Step};
+use futures::future::OptionFuture;
 use tokio::sync::watch;
 use tokio::task::{JoinError, JoinHandle, JoinSet};
 use tracing::{debug, info, trace, warn};
@@ -110,7 +111,10 @@ impl MainLoop {
         // A reload has had its flush, inside the loop, where an order to stop is still heard.
         if handover.is_none() {
             self.note_end(if self.shutting_down { "the host shut down" } else { "the agent was stopped" });
-            self.recorder.flush(FLUSH_PATIENCE).await;
+            // Peers give a holder that said so more time before they fence it.
+            let farewell = self.shutting_down.then(|| self.world.clone().publish(self.agent.report(self.clock.now())));
+            let farewell = tokio::time::timeout(FLUSH_PATIENCE, OptionFuture::from(farewell));
+            let _ = tokio::join!(self.recorder.flush(FLUSH_PATIENCE), farewell);
         }
         chronicle::leave(&self.recorder);
         handover

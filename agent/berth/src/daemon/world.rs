@@ -13,8 +13,8 @@ use tokio::sync::watch;
 
 use super::backup::Backups;
 use super::bounded::bounded;
-use super::cloudwatch::Publisher;
 use super::chronicle;
+use super::cloudwatch::Publisher;
 use super::keys::Keys;
 use super::metrics::Lookups;
 use super::proving::Proving;
@@ -87,8 +87,8 @@ impl World {
     }
 
     pub fn lookups(&self) -> Lookups {
-        let Proving { config, bucket, store, members, .. } = self.proving.clone();
-        Lookups { config, bucket, store, members }
+        let Proving { config, bucket, store, .. } = self.proving.clone();
+        Lookups { config, bucket, store }
     }
 
     pub fn publisher(&self) -> Publisher {
@@ -133,6 +133,7 @@ impl World {
     }
 
     pub async fn publish(self: Arc<Self>, report: Report) -> Result<(), Fault> {
+        let report = Report { denied: crate::aws::denied_lately(), ..report };
         let put = async move { self.bucket.put_report(&report).await };
         bounded(FaultKind::Undecided, "writing the report".to_owned(), SHORT, put).await
     }

@@ -119,6 +119,7 @@ fn read_status(response: &StatusResponse) -> Result<MemberStatus, String> {
         db_bytes: response.db_size().try_into().unwrap_or(0),
         db_used_bytes: response.raft_used_db_size().try_into().unwrap_or(0),
         no_space: response.errors().iter().any(|error| error.contains("NOSPACE")),
+        corrupt: response.errors().iter().any(|error| error.contains("CORRUPT")),
         storage: series_in(response.storage_version()),
         members: None,
     })

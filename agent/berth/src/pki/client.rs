@@ -58,6 +58,15 @@ impl ClientRequest {
     pub fn new(name: ClientName) -> Self {
         Self { name, lifetime: Self::DEFAULT_LIFETIME, allow_root: false, for_gateway: false }
     }
+
+    pub fn ensure_allowed(&self) -> Result<()> {
+        ensure!(
+            self.name.0 != ROOT || self.allow_root,
+            "etcd's auth lets a certificate named {ROOT} do everything; choose another name, or pass --allow-root"
+        );
+        ensure!(self.lifetime.as_secs() > 0, "a certificate must last at least a second");
+        Ok(())
+    }
 }
 
 /// Where a client's files belong.
@@ -90,11 +99,7 @@ impl Authorities {
     /// Writes `ca.crt`, `NAME.crt` and `NAME.key`, in place of any that are there. Creates `directory` if need be.
     pub fn issue_client(&self, request: &ClientRequest, directory: &Path, now: Timestamp) -> Result<ClientFiles> {
         let name = request.name.0.as_str();
-        ensure!(
-            name != ROOT || request.allow_root,
-            "etcd's auth lets a certificate named {ROOT} do everything; choose another name, or pass --allow-root"
-        );
-        ensure!(request.lifetime.as_secs() > 0, "a certificate must last at least a second");
+        request.ensure_allowed()?;
         let subject = if request.for_gateway { Subject::Gateway(name) } else { Subject::User(name) };
         let leaf = self.client.signing.issue(&subject, request.lifetime, now)?;
 

@@ -21,4 +21,4 @@ pub use client::{ClientFiles, ClientName, ClientPaths, ClientRequest};
 pub use client_dir::{ClientDir, Need};
 pub use configured::Keys;
 pub use documents::{Answer, Decision, Issued, Trust};
-pub use leaf_dir::{AgentCredentials, LeafDir};
+pub use leaf_dir::{AgentCredentials, LeafDir, Validity};

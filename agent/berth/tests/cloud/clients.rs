@@ -67,6 +67,8 @@ async fn a_client_asks_only_when_it_must_and_the_status_knows_its_certificate() 
 
     let writes = fake.count("PutObject");
     fake.berth(&request).await.says(0, "is good until");
+    fake.berth(&format!("{request} --dry-run")).await.says(0, "is good until");
+    fake.berth(&format!("{request} --dry-run --force")).await.says(0, "Ask for a certificate for app.");
     assert_eq!(fake.count("PutObject"), writes);
     // The last answer is still there, and is not to this request.
     fake.berth(&format!("{request} --force --wait 1s")).await.says(1, "no agent answered");
@@ -75,13 +77,13 @@ async fn a_client_asks_only_when_it_must_and_the_status_knows_its_certificate() 
     fake.put("lab/pki/authorities.json", signer.authorities.as_ref().unwrap().encode());
     fake.berth(&format!("cert issue tool --lifetime 2d --out {out}/tool")).await.says(0, "Issued");
     fake.berth(&format!("cert issue hidden --unlisted --out {out}/tool")).await.says(0, "Issued");
-    let status: Value = serde_json::from_str(&fake.berth("status --json").await.out).unwrap();
+    let status: Value = serde_json::from_str(&fake.full_status("status --json").await.out).unwrap();
     let [tool, app] = &status["clients"].as_array().unwrap()[..] else { panic!("{status:#}") };
     assert_eq!([&tool["name"], &tool["host"], &app["issuer"]], [&json!("tool"), &json!(null), &json!("current")]);
     let files = ClientDir::open(directory.path(), &"app".parse().unwrap(), None).unwrap();
     let expires = files.check(signer.bucket.trust().await.unwrap().as_ref(), Timestamp::now());
     assert_eq!(app["expires"], json!(expires.unwrap()));
-    let page = fake.berth("status").await.out;
+    let page = fake.full_status("status").await.out;
     // Status goes by the bucket's clock, which here is not today's.
     assert!(page.contains("Client   tool: issued by hand, expire"), "{page}");
 

@@ -152,6 +152,9 @@ async fn a_run_that_is_cut_short_is_finished_by_the_next_and_a_further_one_chang
     let members = &record.adoption.as_ref().unwrap().members;
     assert_eq!((Some(members[0].id.0), members[0].host.as_ip()), (listed["members"][0]["ID"].as_u64(), Some(IP)));
     fake.berth("migrate").await.says(0, "first at 198.18.0.1");
+    let progress = fake.berth("migrate --json").await.json();
+    assert!(progress["old_members"][0]["name"] == "first" && progress["takeover"]["by"].is_string(), "{progress}");
+    assert_eq!(progress["obstacles"][0], "etcd-0 has no holder");
     fake.berth("migrate finish --old-members-are-gone --confirm lab").await.says(1, "no berth is a member");
 }
 

@@ -146,9 +146,24 @@ impl Fake {
 
     /// `arguments` are separated by spaces.
     pub async fn berth(&self, arguments: &str) -> Ran {
+        self.berth_with(arguments, |command| command).await
+    }
+
+    /// A status with its listings, which it leaves out when a busy machine makes them slow.
+    pub async fn full_status(&self, arguments: &str) -> Ran {
+        for _ in 0..20 {
+            let ran = self.berth(arguments).await;
+            if !(ran.err.contains("too long") || ran.out.contains("too long")) {
+                return ran;
+            }
+        }
+        panic!("the listings never came in time");
+    }
+
+    pub async fn berth_with(&self, arguments: &str, adjust: impl FnOnce(&mut Command) -> &mut Command) -> Ran {
         let mut command = Command::new(env!("CARGO_BIN_EXE_berth"));
         command.args(arguments.split(' ')).envs([("BERTH_CLUSTER", NAME), ("BERTH_BUCKET", NAME)]);
-        let output = command.stdin(Stdio::null()).kill_on_drop(true).output();
+        let output = adjust(&mut command).stdin(Stdio::null()).kill_on_drop(true).output();
         let output = tokio::time::timeout(Duration::from_secs(60), output).await.expect(arguments).unwrap();
         let text = |bytes| String::from_utf8(bytes).unwrap();
         Ran { code: output.status.code().unwrap(), out: text(output.stdout), err: text(output.stderr) }

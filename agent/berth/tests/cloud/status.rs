@@ -23,7 +23,7 @@ async fn a_degraded_cluster_explains_itself_and_its_text_stays_text() {
     let (instance, wants) = ("i-new".into(), vec![berth(2)]);
     fake.publish(&Report { instance, berth: None, volume: None, member: None, wants, waiting, ..report(2) });
 
-    let ran = fake.berth("status").await;
+    let ran = fake.full_status("status").await;
     assert_eq!(ran.code, 3);
     insta::assert_snapshot!(ran.out);
 }

@@ -50,7 +50,7 @@ async fn figures_are_shown_and_those_near_a_limit_get_a_step() {
     };
     let usage = Some(UsageReport { recent_fsync_p99_micros: Some(3200), ..UsageReport::default() });
     fake.publish_all(|it| Report { lag: Some(3), usage: usage.clone(), ..ending(20, 900, space(1 << 20, 820, it)) });
-    let ran = fake.berth("status").await;
+    let ran = fake.full_status("status").await;
     ran.says(0, "leader    3    20KiB/?/1MiB   18%   4ms ");
     ran.says(0, "Running  nothing\nNext     Nothing.\n");
     assert!(ran.out.contains("Certs    members 20d1") && ran.out.contains("; CAs 900d1"), "{}", ran.out);

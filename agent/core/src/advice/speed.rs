@@ -5,9 +5,9 @@ use crate::model::{Load, UsageReport};
 use crate::observe::Capacity;
 
 /// etcd's FAQ asks for a 99th percentile below this.
-const FSYNC_MICROS_MAX: u64 = 10_000;
+pub const FSYNC_MICROS_MAX: u64 = 10_000;
 /// With fewer, the 99th percentile is a handful of them.
-const FSYNCS_MIN: u64 = 1000;
+pub const FSYNCS_MIN: u64 = 1000;
 /// Within the limits of gp3, io1 and io2 alike.
 const IOPS_MAX: u64 = 64_000;
 const THROUGHPUT_MAX: u64 = 2000;

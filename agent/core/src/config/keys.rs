@@ -277,7 +277,7 @@ mod tests {
         let digest = format!("'{}'", "a".repeat(64));
         let (region, kms) = ("'eu-west-1'", "'arn:aws:kms:eu-west-1:123456789012:key/1'");
         let more = ["'my-bucket'", &digest, "'https://a'", "['--a']", "['a']", "{ a = 'b' }", "true", region, kms];
-        let more = [&more[..], &["'1:00-2:00 UTC'", "50"]].concat();
+        let more = [&more[..], &["'1:00-2:00 UTC'", "50", "'3h'"]].concat();
         let before = Config { volume: Some(VolumeConfig::default()), ..Config::new("a".parse().unwrap(), "") };
         let shown_before = format!("{before:?}");
         for key in KEYS {

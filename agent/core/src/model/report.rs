@@ -77,6 +77,9 @@ pub struct Report {
     /// The berths whose volumes no instance had at that look.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub vacancies: BTreeMap<BerthName, Vacancy>,
+    /// The actions that IAM has refused it in the last minutes, also those on which nothing waits.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub denied: Vec<String>,
 }
 
 /// What has become of a berth's volume.

@@ -26,11 +26,15 @@ pub struct UpkeepReport {
     /// Absent while the maintenance window is open, or there is none.
     pub window_opens: Option<Timestamp>,
     pub holds_scale_in: bool,
+    /// The CORRUPT alarm is raised.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub corrupt: bool,
 }
 
 impl UpkeepReport {
     /// Without the figures that move with every write.
     pub(super) fn state(&self) -> impl PartialEq {
-        (self.wanted_etcd, &self.kept_etcd, self.quota, self.no_space, self.live_revision, self.filesystem_bytes)
+        let alarms = (self.no_space, self.corrupt);
+        (self.wanted_etcd, &self.kept_etcd, self.quota, alarms, self.live_revision, self.filesystem_bytes)
     }
 }

@@ -53,6 +53,8 @@ pub struct MemberStatus {
     pub db_used_bytes: u64,
     /// Some member has raised the NOSPACE alarm.
     pub no_space: bool,
+    /// The same for CORRUPT, under which reads work and writes do not.
+    pub corrupt: bool,
     /// The series whose format its database has. etcd tells that from 3.6 on.
     pub storage: Option<(u32, u32)>,
     /// The member list, fetched after a linearizable read went through this member. So its presence proves that the

@@ -23,6 +23,9 @@ macro_rules! blockers {
         }
 
         impl Blocker {
+            /// Each code, with the pattern of its message.
+            pub const PATTERNS: &[(&str, &str)] = &[$(($code, $message)),*];
+
             /// A stable name for scripts and metrics.
             pub fn code(&self) -> &'static str {
                 match self { $(Self::$variant { .. } => $code),* }

@@ -107,6 +107,7 @@ pub fn compose(pass: &mut Pass<'_>, mut notices: Vec<Reason>) -> Report {
         damage: claim.and_then(|_| pass.memory.damage.clone()),
         vacancies: if ec2_fault.is_none() { vacancies(pass) } else { BTreeMap::new() },
         ec2_fault,
+        denied: Vec::new(),
     }
 }
 

@@ -18,6 +18,8 @@ use crate::record::{Life, Record};
 const NO_SPACE: &str = "the NOSPACE alarm is raised, since the database has reached etcd.quota; `berth defrag` clears \
                         it, or says what would";
 
+const CORRUPT: &str = "the CORRUPT alarm is raised, since etcd found that the members' data differs";
+
 impl Status {
     /// `now` is by the bucket's clock, as the reports' ages are.
     pub fn assess(cluster: ClusterName, stored: &BucketRecord, reports: &[AgedReport], now: Timestamp) -> Self {
@@ -29,7 +31,12 @@ impl Status {
         let berths: Vec<_> = names(record, &holders).into_iter().map(|name| row(name, record, &holders)).collect();
         let old_members = old_members(record, &holders);
         let voters = Voters::new(&holders, &berths, &old_members);
-        let no_space = holders.lack_space();
+        let (no_space, corrupt) = (holders.have_alarm(|it| it.no_space), holders.have_alarm(|it| it.corrupt));
+        let refusal = match (corrupt, no_space) {
+            (true, _) => Some("writes are refused under the CORRUPT alarm, and reads work"),
+            (false, true) => Some("writes are refused for want of space, and reads and deletes work"),
+            (false, false) => None,
+        };
         let anybody_reports = reports.iter().any(AgedReport::is_fresh);
 
         let mut problems = Vec::from_iter(record_problem(stored, anybody_reports));
@@ -39,17 +46,18 @@ impl Status {
             problems.extend(record.turn.iter().map(|turn| format!("{} has the turn", turn.berth)));
         }
         problems.extend(no_space.then(|| NO_SPACE.to_owned()));
+        problems.extend(corrupt.then(|| CORRUPT.to_owned()));
         let has_voted = |row: &BerthStatus| matches!(row.role, Some(Role::Leader | Role::Follower));
         let is_unseen = !old_members.is_empty() && !berths.iter().any(has_voted);
         let stalled = berths.iter().find(|row| row.is_defragmenting() && voters.count() == 1);
         let is_unborn = record.is_some_and(|record| record.cluster_id().is_none()) || voters.count() == 0;
         let (health, summary) = match (voters.failures_tolerated(), stalled) {
-            (Some(tolerated), _) if !problems.is_empty() => (Health::Degraded, tally(&voters, tolerated, no_space)),
+            (Some(tolerated), _) if !problems.is_empty() => (Health::Degraded, tally(&voters, tolerated, refusal)),
             (Some(tolerated), _) => {
                 let old = holders.fresh().filter(|(_, aged)| aged.predates_wait);
                 problems.extend(old.map(|(berth, _)| format!("{berth} has not reported since the wait began")));
                 match problems.is_empty() {
-                    true => (Health::Healthy, tally(&voters, tolerated, no_space)),
+                    true => (Health::Healthy, tally(&voters, tolerated, refusal)),
                     false => (Health::Unknown, "the last reports were healthy, and newer ones are awaited".to_owned()),
                 }
             }
@@ -72,7 +80,7 @@ impl Status {
 
         let writes = match health {
             Health::Unavailable => Writes::Fail,
-            _ if no_space => Writes::Refused,
+            _ if refusal.is_some() => Writes::Refused,
             Health::Healthy | Health::Degraded if voters.count_serving() >= majority(voters.count()) => Writes::Work,
             _ => Writes::Unknown,
         };
@@ -84,7 +92,7 @@ impl Status {
             health,
             summary,
             problems,
-            outlook: voters.outlook().filter(|_| !is_unborn && !is_unseen && stalled.is_none() && !no_space),
+            outlook: voters.outlook().filter(|_| !is_unborn && !is_unseen && stalled.is_none() && refusal.is_none()),
             epoch: record.map(|record| record.epoch.number),
             cluster_id: record.and_then(Record::cluster_id),
             size: record.map(|record| record.size),
@@ -107,18 +115,19 @@ impl Status {
             writes,
             fencing: setup.map(|setup| setup.fence_after_seconds.is_some()),
             fence_after_seconds: setup.and_then(|setup| setup.fence_after_seconds),
+            creates_volumes: setup.map(|setup| setup.creates_volumes),
+            corrupt,
         }
     }
 }
 
-fn tally(voters: &Voters, tolerated: usize, no_space: bool) -> String {
+fn tally(voters: &Voters, tolerated: usize, refusal: Option<&str>) -> String {
     let (serving, all) = (voters.count_serving(), voters.count());
-    if serving < majority(all) && !no_space {
+    if serving < majority(all) && refusal.is_none() {
         return format!("writes worked a moment ago, but only {serving} of {all} voters can be seen to serve");
     }
     let failures = if tolerated == 1 { "failure" } else { "failures" };
-    let writes =
-        if no_space { "writes are refused for want of space, and reads and deletes work" } else { "writes work" };
+    let writes = refusal.unwrap_or("writes work");
     format!("{writes}; {serving} of {all} voters serve, {tolerated} {failures} tolerated")
 }
 
@@ -149,6 +158,8 @@ fn row(name: BerthName, record: Option<&Record>, holders: &Holders<'_>) -> Berth
     let contact = entry.and_then(|entry| holders.contact(name, &entry.host));
     // Holders look at EC2 seldom, unless a member is silent.
     let is_silent = matches!(contact, Some(Contact::Unreachable | Contact::Mute));
+    let volume = entry.and_then(|entry| entry.volume.clone());
+    let held = holder.and_then(|aged| aged.report.volume.clone());
     let usage = member.and(holder).and_then(|aged| aged.report.usage.as_ref());
 
     BerthStatus {
@@ -156,7 +167,8 @@ fn row(name: BerthName, record: Option<&Record>, holders: &Holders<'_>) -> Berth
         wanted: record.is_none_or(|record| record.wants(name)),
         zone: entry.map(|entry| entry.zone.clone()).or_else(|| last.map(|aged| aged.report.zone.clone())),
         instance: last.map(|aged| aged.report.instance.clone()),
-        volume: entry.and_then(|entry| entry.volume.clone()).or_else(|| holder?.report.volume.clone()),
+        other_volume: held.clone().filter(|held| volume.as_ref().is_some_and(|volume| volume != held)),
+        volume: volume.or(held),
         endpoint: entry.map(|entry| entry.endpoint.clone()),
         member_id,
         role: member.map(|member| member.role),

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use super::{AgedReport, majority};
-use crate::model::{BerthName, Contact, Host, MemberId, MemberReport, PeerReport, Vacancy};
+use crate::model::{BerthName, Contact, Host, MemberId, MemberReport, PeerReport, UpkeepReport, Vacancy};
 use crate::record::Record;
 
 pub(super) struct Holders<'a> {
@@ -56,10 +56,10 @@ impl<'a> Holders<'a> {
         witnesses.min_by_key(|aged| aged.age).map(|aged| &aged.report.peers[..])
     }
 
-    /// The alarm is the whole cluster's, so the newest word on it counts.
-    pub fn lack_space(&self) -> bool {
-        let words = self.serving().filter_map(|aged| Some((aged.age, aged.report.upkeep.as_ref()?.no_space)));
-        words.min_by_key(|(age, no_space)| (*age, !no_space)).is_some_and(|(_, no_space)| no_space)
+    /// An alarm is the whole cluster's, so the newest word on it counts.
+    pub fn have_alarm(&self, alarm: fn(&UpkeepReport) -> bool) -> bool {
+        let words = self.serving().filter_map(|aged| Some((aged.age, alarm(aged.report.upkeep.as_ref()?))));
+        words.min_by_key(|(age, is_raised)| (*age, !is_raised)).is_some_and(|(_, is_raised)| is_raised)
     }
 
     /// Only a holder whose own member runs keeps calling on the others.

@@ -104,13 +104,17 @@ pub struct Status {
     /// Whether peers replace a silent holder. Absent while no agent says.
     pub fencing: Option<bool>,
     pub fence_after_seconds: Option<u64>,
+    /// Whether the agents replace a lost volume.
+    pub creates_volumes: Option<bool>,
+    /// The CORRUPT alarm is raised.
+    pub corrupt: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Writes {
     Work,
-    /// For want of space. Reads and deletes work.
+    /// Under one of etcd's alarms. Reads work.
     Refused,
     Fail,
     Unknown,
@@ -207,6 +211,8 @@ pub struct BerthStatus {
     pub vacancy: Option<Vacancy>,
     /// Its holder's last report, however old, said that the instance was going down.
     pub said_leaving: bool,
+    /// What its holder has in place of `volume`, which the record still names.
+    pub other_volume: Option<VolumeId>,
 }
 
 impl BerthStatus {
@@ -273,6 +279,8 @@ impl Status {
             writes: Writes::Unknown,
             fencing: None,
             fence_after_seconds: None,
+            creates_volumes: None,
+            corrupt: false,
         }
     }
 

@@ -316,6 +316,15 @@ fn a_cluster_that_refuses_writes_is_not_healthy_and_yet_sound() {
 }
 
 #[test]
+fn the_corrupt_alarm_means_that_writes_are_refused() {
+    let mut scene = Scene::new();
+    scene.report(0, 1).upkeep = Some(UpkeepReport { corrupt: true, ..UpkeepReport::default() });
+    let status = scene.status();
+    assert_eq!((status.health, status.writes, status.is_sound()), (Health::Degraded, Writes::Refused, false));
+    assert!(status.summary.contains("CORRUPT") && status.outlook.is_none(), "{status:?}");
+}
+
+#[test]
 fn a_defragmentation_is_named_as_the_cause_and_no_recovery_is_advised() {
     let mut scene = Scene::new();
     let stalled = scene.report(0, 0);

@@ -1,6 +1,7 @@
 //! S3: buckets and objects. Error codes follow S3 API Reference, "Error responses".
 
 mod checksum;
+mod configuration;
 mod listing;
 mod multipart;
 mod presign;
@@ -10,6 +11,7 @@ use std::hash::{DefaultHasher, Hasher};
 use std::sync::Arc;
 
 pub use checksum::{Checksum, ChecksumAlgorithm, content_md5};
+pub use configuration::{BucketConfiguration, BucketEncryption, LifecycleRule, PUBLIC_ACCESS_SETTINGS};
 pub use listing::{Listing, Page};
 pub use multipart::CompletedPart;
 
@@ -50,6 +52,8 @@ pub enum Condition {
 pub struct Bucket {
     pub created: Time,
     pub versioned: bool,
+    pub configuration: BucketConfiguration,
+    drops_old_versions: bool,
     /// Set for a bucket that is not in the cloud's own region.
     pub region: Option<String>,
     /// A key whose latest version is a delete marker is not here.
@@ -83,7 +87,7 @@ impl Bucket {
     }
 
     fn retire(&mut self, old: Option<Arc<Object>>) {
-        if let Some(old) = old.filter(|old| self.versioned || old.version.is_some()) {
+        if let Some(old) = old.filter(|old| (self.versioned || old.version.is_some()) && !self.drops_old_versions) {
             self.noncurrent.entry(old.key.clone()).or_default().push(old);
         }
     }
@@ -193,8 +197,10 @@ impl Cloud {
     fn store(&mut self, bucket: &str, mut object: Object) -> ApiResult<Arc<Object>> {
         if self.bucket(bucket)?.versioned {
             object.version = Some(self.random_hex(32));
-            // CloudFormation reads its wait conditions' signals from such a bucket.
-            self.touch();
+            // CloudFormation reads its wait conditions' signals from a bucket's versions.
+            if !self.bucket(bucket)?.drops_old_versions {
+                self.touch();
+            }
         }
         let object = Arc::new(object);
         let bucket = self.bucket_mut(bucket)?;

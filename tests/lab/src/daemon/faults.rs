@@ -115,6 +115,8 @@ impl Hosts {
 
 fn service(name: &str) -> Result<Service> {
     name.parse().map_err(|_| {
-        anyhow!("there is no service {name:?}. Choose from ec2, s3, autoscaling, route53, cloudformation and monitoring")
+        anyhow!(
+            "there is no service {name:?}. Choose from ec2, s3, autoscaling, route53, cloudformation and monitoring"
+        )
     })
 }

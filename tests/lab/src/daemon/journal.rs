@@ -96,11 +96,18 @@ fn parse(instance: &InstanceId, fields: &Value) -> Option<JournalEntry> {
         }
     }
     let time = fields.get("_SOURCE_REALTIME_TIMESTAMP").or(fields.get("__REALTIME_TIMESTAMP"))?;
+    let received = Timestamp::from_microsecond(time.as_str()?.parse().ok()?).ok()?;
     Some(JournalEntry {
-        time: Timestamp::from_microsecond(time.as_str()?.parse().ok()?).ok()?,
+        time: time_by_etcd(&message).unwrap_or(received),
         instance: Some(instance.to_string()),
         berth: None,
         source: text(fields.get("SYSLOG_IDENTIFIER").unwrap_or(&fields["_COMM"])),
         message,
     })
+}
+
+/// The journal dates a line from a pipe when it gets round to it, which on a busy machine puts it after its effects.
+fn time_by_etcd(message: &str) -> Option<Timestamp> {
+    let (_, rest) = message.strip_prefix(r#"{"level":"#)?.split_once(r#""ts":""#)?;
+    rest.split_once('"')?.0.parse().ok()
 }

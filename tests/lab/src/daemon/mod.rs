@@ -101,6 +101,7 @@ fn new_cloud(spec: &CloudSpec) -> Result<Cloud> {
         address_quota: 20,
     });
     cloud.create_bucket(BUCKET)?;
+    cloud.version_without_history(BUCKET)?;
     firewall::create_default_group(&mut cloud)?;
     Ok(cloud)
 }

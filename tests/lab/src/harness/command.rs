@@ -135,6 +135,14 @@ impl Lab {
         self.exec(&["bash", "-ec", script])
     }
 
+    /// Runs a bash script on this machine, where `berth-lab` means this lab.
+    #[track_caller]
+    pub fn outside(&self, script: &str) -> Output {
+        let mut bash = Command::new("bash");
+        bash.env("BERTH_LAB_DIR", self.control.dir.path()).args(["-ec", script]);
+        must(Running::start(bash, self.patience)).wait()
+    }
+
     /// Runs a bash script as root on a host, even a hung one.
     #[track_caller]
     pub fn on(&self, host: &str, script: &str) -> Output {

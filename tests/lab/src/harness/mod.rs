@@ -13,6 +13,7 @@
 //! A `host` is an instance ID or a berth, which stands for its holder. A `volume` is a volume ID or a berth.
 
 mod access;
+mod backups;
 mod bucket;
 mod bystanders;
 mod cloud;
@@ -20,6 +21,7 @@ mod command;
 mod etcd;
 mod judge;
 mod plain;
+mod prometheus;
 mod setup;
 mod state;
 mod status;
@@ -36,8 +38,10 @@ use serde::de::DeserializeOwned;
 pub use self::bystanders::Bystanders;
 pub use self::cloud::{agent_user_data, berth_tags};
 pub use self::command::{Output, Running};
+pub(crate) use self::etcd::{Access, as_client};
 pub use self::judge::{Kept, Verdict, Violation};
 pub use self::plain::{EC_SEC1, Pki, PlainMember, RSA_PKCS1, RSA_PKCS8, plain_flags};
+pub use self::prometheus::Prometheus;
 pub use self::setup::{Setup, lab_binary};
 pub use self::state::{Entry, State};
 pub use self::status::{BerthStatus, Health, Role, Status};
@@ -62,7 +66,7 @@ pub struct Lab {
 
 /// Unwraps with the whole chain of causes, and blames the scenario's line.
 #[track_caller]
-fn must<T>(result: anyhow::Result<T>) -> T {
+pub(crate) fn must<T>(result: anyhow::Result<T>) -> T {
     match result {
         Ok(value) => value,
         Err(error) => panic!("{error:#}"),

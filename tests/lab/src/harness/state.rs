@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use etcd_client::{GetOptions, KeyValue};
 
-use super::{Lab, poll};
+use super::{BerthStatus, Lab, poll};
 
 const READ_LIMIT: Duration = Duration::from_secs(10);
 
@@ -46,5 +46,18 @@ impl Lab {
         });
         let Some(state) = state else { panic!("{endpoint} did not give revision {revision}: {last_error}") };
         state
+    }
+
+    /// It needs no quorum. Revision 0 is the latest.
+    #[track_caller]
+    pub fn hash_at(&self, berth: &BerthStatus, revision: i64) -> u32 {
+        let hash = || self.with_etcd(berth.endpoint(), READ_LIMIT, async |client| client.hash_kv(revision).await).ok();
+        self.wait_for(&format!("{}'s hash at revision {revision}", berth.name), hash).hash()
+    }
+
+    #[track_caller]
+    pub fn assert_same_hashes(&self, revision: i64) {
+        let hashes = Vec::from_iter(self.wait_healthy().berths.iter().map(|berth| self.hash_at(berth, revision)));
+        assert!(hashes.iter().all(|hash| *hash == hashes[0]), "the hashes at revision {revision} are {hashes:?}");
     }
 }

@@ -24,6 +24,12 @@ pub fn said_anywhere(lab: &Lab, text: &str) -> Vec<JournalEntry> {
     of_agent(lab.journal(), text)
 }
 
+/// The same once there is one such line, since the journal trails what it tells of.
+#[track_caller]
+pub fn wait_said(lab: &Lab, text: &str) -> Vec<JournalEntry> {
+    lab.wait_for(&format!("an agent to log {text:?}"), || Some(said_anywhere(lab, text)).filter(|it| !it.is_empty()))
+}
+
 fn of_agent(journal: Vec<JournalEntry>, text: &str) -> Vec<JournalEntry> {
     journal.into_iter().filter(|entry| entry.source == "berth" && entry.message.contains(text)).collect()
 }

@@ -52,6 +52,7 @@ impl Etcd {
             db_bytes: (1 << 20) + wal.unused_bytes,
             db_used_bytes: 1 << 20,
             no_space: self.no_space,
+            corrupt: false,
             storage: wal.storage.filter(|_| process.version.minor > 5).map(|minor| (3, minor)),
             members: (process.current && !learner).then(|| wal.roster.members.clone()),
         })

@@ -11,6 +11,7 @@ use crate::cli::point::PointArgs;
 const VERIFY_HELP: &str = "\
 Examples:
   berth backup verify
+  berth backup verify --json | jq .took_ms
   berth backup verify --local --etcd-dir ~/etcd-v3.5.30-linux-amd64 --work-dir /mnt/scratch";
 
 const EXPORT_HELP: &str = "\
@@ -23,7 +24,12 @@ Examples:
 pub enum BackupCommand {
     /// Have the leader's agent take a full snapshot, and wait for it
     #[command(after_help = "Example:\n  berth backup now")]
-    Now(Wait),
+    Now {
+        #[command(flatten)]
+        wait: Wait,
+        #[command(flatten)]
+        mode: Mode,
+    },
     /// Show what can be restored, the full snapshots, and the last proof
     #[command(after_help = "Examples:\n  berth backup list\n  berth backup list --json | jq '.restorable[-1].to'")]
     List {
@@ -41,6 +47,8 @@ pub enum BackupCommand {
         wait: Wait,
         #[command(flatten)]
         local: Local,
+        #[command(flatten)]
+        mode: Mode,
     },
     /// Write an ordinary etcd snapshot of any point in the backups
     ///
@@ -54,6 +62,16 @@ pub struct Wait {
     /// How long to wait for an agent that is at work
     #[arg(long, value_name = "DURATION", value_parser = parse_duration, default_value = "1h")]
     pub timeout: Duration,
+}
+
+#[derive(Debug, Args)]
+pub struct Mode {
+    /// Print the result as JSON
+    #[arg(long)]
+    pub json: bool,
+    /// Say what would happen, and change nothing
+    #[arg(long, conflicts_with = "json")]
+    pub dry_run: bool,
 }
 
 #[derive(Debug, Args)]
@@ -81,4 +99,7 @@ pub struct Export {
     /// Replace FILE if it exists
     #[arg(long)]
     pub force: bool,
+    /// Say which point would be written, and download nothing
+    #[arg(long)]
+    pub dry_run: bool,
 }

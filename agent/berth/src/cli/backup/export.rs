@@ -10,10 +10,10 @@ use berth_core::config::format_size;
 use super::args::Export;
 use super::progress::Stages;
 use crate::backups::{Recipe, Store, StoreError, Wanted};
-use crate::cli::output::{counted, note, say};
+use crate::cli::output::{DRY_RUN, counted, note, say};
 use crate::cli::target::Target;
 
-pub async fn export(target: &Target, Export { file, point, force }: &Export) -> Result<()> {
+pub async fn export(target: &Target, Export { file, point, force, dry_run }: &Export) -> Result<()> {
     let name = file.display();
     ensure!(file != Path::new("-"), "a snapshot is not written in order, so it cannot go to a pipe; name a file");
     if let Ok(found) = file.symlink_metadata() {
@@ -25,6 +25,11 @@ pub async fn export(target: &Target, Export { file, point, force }: &Export) -> 
     let draft = draft.map_err(std::io::Error::from).with_context(|| format!("cannot write {name}"))?.into_temp_path();
 
     let (store, chain) = (Store::new(target.bucket.clone()), point.resolve(target).await?);
+    if *dry_run {
+        say(format_args!("Write {name}: {}, from {} of backups.", chain.point, format_size(chain.stored_size())));
+        say(DRY_RUN);
+        return Ok(());
+    }
     let (as_of, goal) = (point.as_of(&chain).unwrap_or(jiff::Timestamp::MAX), chain.point);
     let make = async |wanted| {
         // The snapshot's alarms may have been disarmed long before that point.

@@ -5,15 +5,17 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail};
 use berth_backup::{Proof, ProofName};
-use berth_core::config::{format_duration, format_size};
+use berth_core::config::format_size;
 use berth_core::observe::HostEtcd;
+use berth_core::record::Errand;
 use jiff::Timestamp;
 use tokio::time::Instant;
 
-use super::args::Local;
+use super::Achieved;
+use super::args::{Local, Mode};
 use super::progress::Stages;
 use crate::backups::{Store, Wanted};
-use crate::cli::output::{counted, note, say};
+use crate::cli::output::{DRY_RUN, note, say};
 use crate::cli::point::explain;
 use crate::cli::target::Target;
 use crate::host::programs::Finder;
@@ -22,7 +24,7 @@ use crate::scratch::Programs;
 
 const WAY_OUT: &str = "pass --etcd-dir, the folder of an unpacked etcd release";
 
-pub async fn verify(target: &Target, args: &Local) -> Result<()> {
+pub async fn verify(target: &Target, args: &Local, mode: &Mode) -> Result<()> {
     let etcd_dir = args.etcd_dir.as_ref().map(std::path::absolute).transpose()?;
     let (version, directory) = match Finder::default().find(etcd_dir.as_deref()).await? {
         HostEtcd::Found { version, directory } => (version, directory),
@@ -40,7 +42,13 @@ pub async fn verify(target: &Target, args: &Local) -> Result<()> {
     let (began, store) = (Instant::now(), Store::new(target.bucket.clone()));
     let newest =
         store.resolve(&store.catalog().await?, &Wanted::Newest).await.map_err(|error| explain(error, &store))?;
-    note(format_args!("Restoring {} into etcd {version}, from {}.", newest.point, format_size(newest.stored_size())));
+    let work = format!("{} into etcd {version}, from {}", newest.point, format_size(newest.stored_size()));
+    if mode.dry_run {
+        say(format_args!("Restore {work}, in {}.", parent.display()));
+        say(DRY_RUN);
+        return Ok(());
+    }
+    note(format_args!("Restoring {work}."));
     let disk = Disk::private(place.path());
     let (trial, stages) = (Trial { store: store.clone(), programs, disk, live: None }, Stages::default());
     let outcome = trial.run(&newest.point, stages.teller()).await;
@@ -63,12 +71,12 @@ pub async fn verify(target: &Target, args: &Local) -> Result<()> {
     {
         note(format_args!("warning: the backups are of etcd {}, and were tried with {version}", proven.etcd_version));
     }
-    let (revision, keys) = (proven.revision, counted(proven.keys, "key"));
-    say(format_args!("Proved the backups to revision {revision}, with {keys}, in {}.", format_duration(took)));
+    let achieved = Achieved::new(proven.revision, Some(proven.keys), took);
+    achieved.tell(Errand::Proof, mode);
     if args.leave_note {
         let proof = Proof {
-            name: ProofName::new(proven.chain.snapshot.name, revision, Timestamp::now()),
-            took_ms: took.as_millis().try_into().unwrap_or(u64::MAX),
+            name: ProofName::new(proven.chain.snapshot.name, achieved.revision, Timestamp::now()),
+            took_ms: achieved.took_ms,
             comparison: proven.comparison,
             by: target.account().caller().await?,
         };

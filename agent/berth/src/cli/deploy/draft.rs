@@ -100,6 +100,12 @@ impl Draft {
         {
             wanted.set(INSTANCE_TYPE, ARM_INSTANCE_TYPE);
         }
+        // An agent from before that parameter refuses the config that it writes.
+        let is_new_to_stack =
+            template.has(CLOUDWATCH) && running.as_ref().is_some_and(|it| !it.0.contains_key(CLOUDWATCH));
+        if is_new_to_stack && choice != Some(&AgentChoice::Own) && given.given(CLOUDWATCH).is_none() {
+            wanted.set(CLOUDWATCH, false);
+        }
         refuse(template.objections(&wanted.0))?;
         let subnets = settle_subnets(&site, &mut wanted, &given, &template).await?;
         refuse(running.as_ref().map(|running| wanted.forbidden_changes(running)).unwrap_or_default())?;
@@ -155,7 +161,7 @@ impl Draft {
         }
         let config = settings.check(&wanted)?;
         if let Some(name) = wanted.0.keys().find(|name| !template.has(name)) {
-            bail!("the stack's template has no parameter {name}; pass --template to use this release's");
+            bail!("the stack's template has no parameter {name}; pass --agent self to use this release's");
         }
         checks::ensure_same_wiring(&standing, &config)?;
         match (&first_data, config.etcd.version) {

@@ -34,12 +34,13 @@ use berth_core::status::Status;
 use tokio::time::{Instant, sleep};
 
 pub(super) use self::args::{DEPLOY_HELP, DeployArgs, DestroyArgs, EtcdArg, EtcdSource, UploadArgs};
+pub(super) use self::checks::fragility;
 pub(super) use self::destroy::destroy;
 use self::draft::{Basis, Draft};
 pub(super) use self::etcd::Etcd;
 use self::parameters::AGENT_CONFIG;
 use self::place::usual_stack_name;
-pub(super) use self::place::{Place, Search};
+pub(super) use self::place::{Place, Search, home_of_stack};
 use self::preview::Fate;
 pub(super) use self::settings::Settings;
 use self::software::Upload;

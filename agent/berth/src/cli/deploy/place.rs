@@ -2,15 +2,17 @@
 
 use anyhow::{Context, Result, bail, ensure};
 use berth_core::config::{ClusterName, parse_bucket, parse_prefix};
+use berth_core::model::FaultKind;
 
 use super::follow;
 use super::parameters::{ADDRESS, BUCKET, CLUSTER, PREFIX};
 use super::settings::Settings;
 use super::software::Upload;
 use super::template::BUCKET_TEMPLATE;
-use crate::aws::{self, Account, Pairs, Stack, StackStatus, Stacks, TemplateSource};
+use crate::aws::{Account, Pairs, Stack, StackStatus, Stacks, TemplateSource};
 use crate::bucket::LastStack;
 use crate::cli::args::Choice;
+use crate::cli::locate::{self, Home};
 use crate::cli::output::note;
 use crate::cli::target::Target;
 
@@ -20,6 +22,7 @@ pub struct Place {
     pub bucket: String,
     pub prefix: String,
     pub has_bucket: bool,
+    profile: Option<String>,
 }
 
 /// Whether a command looks for the cluster's stack, and under which name.
@@ -46,30 +49,42 @@ impl Place {
         let in_file = |name| file.and_then(|file| file.lifted.get(name));
         let cluster = choice.cluster.clone().map(Ok).or_else(|| Some(in_file(CLUSTER)?.parse())).transpose()?;
         let cluster = cluster.context("no cluster is named; pass --cluster or --config, or set BERTH_CLUSTER")?;
-        let sdk = aws::load_patient_sdk_config(choice.region.clone()).await;
+        let sdk = choice.sdk().await?;
         let region = Target::region_of(&sdk)?;
         let (stacks, account) = (Stacks::new(&sdk), Account::new(&sdk, cluster.clone()));
         let stack = find_stack(&stacks, &account, &cluster, search).await?;
 
         let of_stack = |name| stack.as_ref().and_then(|stack| stack.parameters.get(name));
         let named = choice.bucket.as_ref().or(in_file(BUCKET)).or(of_stack(BUCKET));
+        // Files for a cluster that runs belong in its bucket. Whoever only uploads may lack the right to look for that.
+        let running = match (named, search) {
+            (None, Search::None) => match account.signs().await {
+                Err(fault) if fault.kind == FaultKind::Denied => Ok(None),
+                signs => locate::named_by(&signs?, &sdk, &cluster).await,
+            },
+            _ => Ok(None),
+        };
+        let running = running.with_context(|| format!("cannot find the bucket of {cluster}; name it with --bucket"))?;
         // Anybody can guess the usual name, and so take it first.
-        let (bucket, owner) = match named {
+        let (bucket, owner) = match named.or(running.as_ref().map(|home| &home.bucket)) {
             Some(bucket) => (parse_bucket(bucket).map_err(anyhow::Error::msg)?, None),
-            None => account.id().await.map(|id| (format!("berth-{id}-{region}"), Some(id)))?,
+            None => account.id().await.map(|id| (locate::default_bucket(&id, &region), Some(id)))?,
         };
         let prefix = choice.prefix.as_ref().or(in_file(PREFIX)).or(of_stack(PREFIX));
+        let prefix = prefix.or(running.as_ref().map(|home| &home.prefix));
         let prefix = parse_prefix(prefix.map_or("", String::as_str)).map_err(anyhow::Error::msg)?;
         let target = Target::new(sdk, cluster, &bucket, &prefix)?;
         let has_bucket = target.bucket.exists(owner.as_deref()).await;
         let has_bucket = has_bucket.context("cannot use the bucket; if it is not yours, name another with --bucket")?;
-        Ok((Self { target, stacks, bucket, prefix, has_bucket }, stack))
+        Ok((Self { target, stacks, bucket, prefix, has_bucket, profile: choice.profile.clone() }, stack))
     }
 
     /// What points another command at this cluster.
     pub fn flags(&self) -> String {
         let prefix = if self.prefix.is_empty() { String::new() } else { format!(" --prefix {}", self.prefix) };
-        format!("--cluster {} --bucket {}{prefix} --region {}", self.target.cluster, self.bucket, self.target.region)
+        let profile = self.profile.as_ref().map(|name| format!(" --profile {name}")).unwrap_or_default();
+        let Target { cluster, region, .. } = &self.target;
+        format!("--cluster {cluster} --bucket {}{prefix} --region {region}{profile}", self.bucket)
     }
 
     /// The stack that `berth destroy` last deleted, for as long as CloudFormation remembers it.
@@ -154,6 +169,11 @@ async fn find_stack(
     let stack = stack.filter(|stack| stack.status != StackStatus::DeleteComplete);
     stack.iter().try_for_each(|stack| ensure_of(cluster, stack))?;
     Ok(stack)
+}
+
+/// `None` for a stack that is not from a shipped template, or is another cluster's.
+pub fn home_of_stack(cluster: &ClusterName, stack: &Stack) -> Option<Result<Home>> {
+    ensure_of(cluster, stack).ok().map(|()| Home::new(&stack.parameters[BUCKET], &stack.parameters[PREFIX]))
 }
 
 /// Somebody's own stack may hold far more than etcd.

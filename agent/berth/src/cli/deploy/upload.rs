@@ -9,7 +9,7 @@ use super::place::{Place, Search};
 use super::settings::Settings;
 use super::software::{Agent, Architecture, Upload};
 use crate::cli::args::Choice;
-use crate::cli::output::{note, say, say_json};
+use crate::cli::output::{DRY_RUN, note, say, say_json};
 
 pub async fn upload(choice: &Choice, args: &UploadArgs) -> Result<()> {
     let software = &args.software;
@@ -32,7 +32,7 @@ pub async fn upload(choice: &Choice, args: &UploadArgs) -> Result<()> {
     let uploads = place.missing(uploads.into_iter().flatten()).await?;
     if args.dry_run {
         place.staging_lines(&uploads).iter().for_each(note);
-        note("This was a dry run: nothing has changed.");
+        note(DRY_RUN);
     } else {
         place.stage(uploads).await?;
     }

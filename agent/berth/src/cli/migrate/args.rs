@@ -26,6 +26,9 @@ pub struct MigrateCommand {
     pub(super) step: Option<Step>,
     #[command(flatten)]
     pub(super) begin: BeginArgs,
+    /// Print how far the takeover is as JSON
+    #[arg(long, conflicts_with = "endpoints", help_heading = "Options")]
+    pub(super) json: bool,
 }
 
 #[derive(Debug, Args)]

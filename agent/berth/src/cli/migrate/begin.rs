@@ -45,7 +45,7 @@ pub async fn begin(choice: &Choice, args: &BeginArgs) -> Result<()> {
     };
     // Once berths have come, they would fail the checks, and the deployment needs no advice.
     if earlier.is_some_and(|record| record.adoption.is_none() || !record.berths.is_empty()) {
-        return progress::show(&place.target).await;
+        return progress::show(&place.target, false).await;
     }
     if earlier.is_none() {
         check_name(&place, &stored, survey.as_ref().ok().map(|it| it.cluster_id), &mut found).await?;

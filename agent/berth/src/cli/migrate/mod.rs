@@ -28,7 +28,7 @@ pub(super) async fn run(choice: &Choice, command: MigrateCommand) -> Result<()> 
         }
         Some(Step::Finish { risky, .. }) => finish::finish(&target().await?, risky).await,
         Some(Step::Abort(consent)) => abort::abort(choice, &target().await?, consent).await,
-        None if command.begin.endpoints.is_empty() => progress::show(&target().await?).await,
+        None if command.begin.endpoints.is_empty() => progress::show(&target().await?, command.json).await,
         None => begin::begin(choice, &command.begin).await,
     }
 }

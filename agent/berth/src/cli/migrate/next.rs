@@ -8,6 +8,7 @@ use berth_core::model::Size;
 use berth_core::record::Wiring;
 
 use super::checks::Shape;
+use crate::cli::output::quoted;
 
 const GIB: u64 = 1 << 30;
 /// What the shipped templates' security groups open.
@@ -79,12 +80,6 @@ impl Deployment<'_> {
         ];
         settings.into_iter().flatten().collect()
     }
-}
-
-/// For a shell.
-fn quoted(word: &str) -> String {
-    let is_plain = word.chars().all(|letter| letter.is_ascii_alphanumeric() || "/._-".contains(letter));
-    if is_plain { word.to_owned() } else { format!("'{}'", word.replace('\'', r"'\''")) }
 }
 
 #[cfg(test)]

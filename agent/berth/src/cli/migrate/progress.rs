@@ -7,9 +7,10 @@ use berth_core::model::Role;
 use berth_core::observe::BucketRecord;
 use berth_core::record::{Order, Record};
 use berth_core::status::{BackupMode, BerthStatus, OldMemberStatus, Status};
+use serde_json::json;
 
 use crate::cli::backup::overview;
-use crate::cli::output::say;
+use crate::cli::output::{say, say_json};
 use crate::cli::status::Look;
 use crate::cli::target::Target;
 
@@ -77,9 +78,25 @@ fn state_of(row: &BerthStatus) -> String {
     row.waiting.as_ref().map_or_else(|| state.to_owned(), |why| format!("{state}: {why}"))
 }
 
-pub async fn show(target: &Target) -> Result<()> {
+pub async fn show(target: &Target, json: bool) -> Result<()> {
     let takeover = Takeover::look(target).await?;
     let Takeover { record, status } = &takeover;
+    if json {
+        let obstacles = if record.adoption.is_some() { takeover.obstacles(target, true).await? } else { Vec::new() };
+        let berths =
+            status.berths.iter().map(|row| json!({ "name": row.name, "serving_voter": is_serving_voter(row) }));
+        say_json(&json!({
+            "format": 1,
+            "cluster": target.cluster,
+            "takeover": record.adoption.as_ref().map(|adoption| json!({ "by": adoption.by, "at": adoption.at })),
+            "old_members": status.old_members,
+            "berths": Vec::from_iter(berths),
+            "paused": status.pause.is_some(),
+            "finishing": takeover.is_being_finished(),
+            "obstacles": obstacles,
+        }));
+        return Ok(());
+    }
     let Some(adoption) = &record.adoption else {
         say(format_args!("No takeover is under way: {} is Berth's, and {}.", target.cluster, status.health));
         return Ok(());

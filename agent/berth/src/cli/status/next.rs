@@ -5,7 +5,7 @@ use std::time::Duration;
 use berth_core::config::format_duration;
 use berth_core::model::{BerthName, Fault, FaultKind};
 use berth_core::record::Order;
-use berth_core::status::{BerthStatus, Health, Status, Writes};
+use berth_core::status::{BerthStatus, Health, Status, Writes, majority};
 use jiff::Timestamp;
 use serde::Serialize;
 
@@ -53,6 +53,11 @@ pub(super) fn without_bucket(fault: &Fault) -> Next {
 /// `leaf_lifetime` is that of the certificates which the holders renew by themselves.
 pub(super) fn steps(status: &Status, leaf_lifetime: Option<Duration>, now: Timestamp) -> Vec<Next> {
     let mut steps = Vec::from_iter(for_quorum(status));
+    steps.extend(status.corrupt.then(|| {
+        let text = "Find the member whose hash differs with `berth etcdctl -- endpoint hashkv`, and rebuild it with \
+                    `berth member replace`. Only then run `berth etcdctl -- alarm disarm`.";
+        act("corrupt_alarm", text)
+    }));
     for berth in &status.berths {
         let waiter = Waiter { status, berth: Some(berth), host: speaker(status, berth) };
         let own = match berth.waiting_code.as_deref().zip(berth.waiting.as_deref()) {
@@ -82,6 +87,10 @@ pub(super) fn steps(status: &Status, leaf_lifetime: Option<Duration>, now: Times
     // Advice to wait is wrong where somebody has to act first.
     let needy = Vec::from_iter(steps.iter().filter(|step| step.act).filter_map(|step| step.berth));
     steps.retain(|step| step.act || step.berth.is_none_or(|berth| !needy.contains(&berth)));
+    // A spare cannot tell for which berth a volume is missing.
+    if steps.iter().any(|step| step.code == "supply_volume" && step.berth.is_some()) {
+        steps.retain(|step| step.code != "supply_volume" || step.berth.is_some());
+    }
     steps.sort_by_key(|step| !step.act);
     let mut unique: Vec<Next> = Vec::new();
     for step in steps {
@@ -106,9 +115,14 @@ fn for_quorum(status: &Status) -> Option<Next> {
         return Some(wait("recovering", "the agents are opening a new epoch, and writes resume when it serves."));
     }
     let silent = Vec::from_iter(status.berths.iter().filter(|berth| berth.stale || berth.instance.is_none()));
+    let has_data = |berth: &&BerthStatus| berth.other_volume.is_none() && berth.damage.is_none();
     let recover = "Only if the volumes are gone for good: `berth recover --dry-run`.";
     Some(match status.writes {
         _ if status.berths.iter().any(BerthStatus::is_defragmenting) || !status.old_members.is_empty() => return None,
+        Writes::Fail if status.berths.iter().filter(has_data).count() < majority(status.voters) => act(
+            "recovery_needed",
+            "Too few members have their data for quorum to return. `berth recover --dry-run` ranks what is left.",
+        ),
         Writes::Fail if silent.is_empty() => act(
             "no_quorum",
             format!("Every holder reports, so find what keeps the members down or apart: `berth doctor`. {recover}"),
@@ -117,7 +131,7 @@ fn for_quorum(status: &Status) -> Option<Next> {
             "no_quorum",
             format!(
                 "Bring back {}; that loses nothing. Groups replace dead instances, but nobody fences without quorum, \
-                 so terminate a hung one yourself. {recover}",
+                 so reboot a hung one yourself, and terminate it if that fails. {recover}",
                 listed(silent.iter().map(|berth| berth.name), "and")
             ),
         ),
@@ -135,7 +149,11 @@ fn for_silence(status: &Status, berth: &BerthStatus, silence: Silence) -> Next {
     let fenced = |code, times: u32, more: &str| {
         let after = status.fence_after_seconds.map(|seconds| Duration::from_secs(seconds).saturating_mul(times));
         let after = after.map_or_else(|| "healing.fence_after".to_owned(), format_duration);
-        let unaided = format!("its peers terminate {holder} after {after} of silence, and a successor takes {name}.");
+        let lacks_ec2 = status.berths.iter().any(|it| it.ec2_fault.is_some())
+            || status.spares.iter().any(|it| it.waiting.as_ref().is_some_and(|why| why.starts_with("ec2:")));
+        let once = if lacks_ec2 { "once EC2 answers, " } else { "" };
+        let unaided =
+            format!("{once}its peers terminate {holder} after {after} of silence, and a successor takes {name}.");
         let step = replacement(status, berth, code, &unaided);
         Next { text: format!("{} {more}", step.text).trim_end().to_owned(), ..step }
     };
@@ -146,7 +164,11 @@ fn for_silence(status: &Status, berth: &BerthStatus, silence: Silence) -> Next {
                 "On {holder}, see `journalctl -u berth`: the agent has stopped, or cannot reach S3. etcd is unharmed."
             ),
         ),
-        Silence::Vacant | Silence::VolumeGone => wait(
+        Silence::VolumeGone if status.creates_volumes == Some(false) => waits::supply_volume(status, &zone, name),
+        Silence::VolumeGone => {
+            wait("rebuilding", format!("{name} gets a new volume and a new member, which copies the others' data."))
+        }
+        Silence::Vacant => wait(
             "no_holder",
             format!(
                 "{name}'s group launches a successor. If none shows within 5m, see `berth doctor` and the group's \

@@ -1,5 +1,7 @@
 //! The next step for each reason that an agent gives for waiting.
 
+use std::fmt::Display;
+
 use berth_core::status::{BerthStatus, Status};
 
 use super::next::{Next, act, replacement, wait};
@@ -73,14 +75,10 @@ pub(super) fn step(waiter: &Waiter<'_>, code: &str, message: &str) -> Option<Nex
         "bad_name_tag" | "bad_size_tag" | "two_volumes" | "two_addresses" | "no_address" | "shared_volume" => {
             act("mend_tags", "Mend the resource that the reason names; `berth doctor` checks all tags and pairs.")
         }
-        "no_volume" | "foreign_volume" => act(
-            "supply_volume",
-            format!(
-                "Create an empty volume in the zone of {host}, tagged berth:cluster={} and berth:name={}.",
-                status.cluster,
-                berth.map_or_else(|| "BERTH".to_owned(), |berth| berth.name.to_string())
-            ),
-        ),
+        "no_volume" | "foreign_volume" => match berth {
+            Some(berth) => supply_volume(status, &format!("the zone of {host}"), berth.name),
+            None => supply_volume(status, &format!("the zone of {host}"), "BERTH"),
+        },
         "wrong_zone" | "sole_member" => {
             act("wrong_zone", format!("Put the group of {host} back in its volume's zone."))
         }
@@ -136,6 +134,11 @@ pub(super) fn step(waiter: &Waiter<'_>, code: &str, message: &str) -> Option<Nex
 
 pub(super) fn resume() -> Next {
     act("paused", "Run `berth resume` when the pause has served its purpose: it holds up the agents' work.")
+}
+
+pub(super) fn supply_volume(status: &Status, zone: &str, berth: impl Display) -> Next {
+    let tags = format!("berth:cluster={} and berth:name={berth}", status.cluster);
+    act("supply_volume", format!("Create an empty volume in {zone}, tagged {tags}."))
 }
 
 pub(super) fn make_room(who: &str) -> Next {

@@ -106,7 +106,9 @@ pub(super) fn causes(status: &Status) -> Vec<String> {
         let cause = match (Silence::of(berth), &berth.damage) {
             (Some(silence), _) => Some(silence.describe(berth)),
             (None, Some(damage)) => Some(format!("{}'s data is damaged: {damage}", berth.name)),
-            (None, None) => None,
+            (None, None) => berth.other_volume.as_ref().zip(berth.volume.as_ref()).map(|(held, own)| {
+                format!("{}'s data was on {own}, and its holder has {held} in its place", berth.name)
+            }),
         };
         // The berth's own problem comes before any other that names it, and says less than these do.
         let own = problems.iter().position(|problem| problem.starts_with(&berth.name.to_string()));

@@ -189,7 +189,8 @@ impl Chronicle {
         self.lately.retain(|(at, _)| now.since(*at) < REPEATS_WINDOW);
         let is_same = |(_, message): &&(Moment, String)| *message == event.message;
         let is_echo = self.lately.back().filter(is_same).is_some_and(|(at, _)| now.since(*at) < ECHO);
-        if is_echo || self.lately.iter().filter(is_same).count() >= REPEATS_MAX {
+        let is_asked_for = matches!(event.kind, Kind::Request | Kind::Recovery);
+        if is_echo || (!is_asked_for && self.lately.iter().filter(is_same).count() >= REPEATS_MAX) {
             return;
         }
         if self.lately.len() == REMEMBERED_MAX {

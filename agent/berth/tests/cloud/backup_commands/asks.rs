@@ -72,7 +72,7 @@ async fn the_status_tells_of_the_backups_and_stays_healthy_without_them() {
     let fake = &source.fake;
     fake.put("lab/record.json", berth_core::model::Stored::encode(&*founded()));
     fake.take_backups(failing());
-    let ran = fake.berth("status").await;
+    let ran = fake.full_status("status").await;
     ran.says(0, "Notice   etcd-1: S3 says no\nBackups  etcd-1 has saved revision 1, which is the newest\n");
     ran.says(0, "Restore  any point from revision 3 (2026-01-01T00:03:00Z) to revision 8 (2026-01-01T00:08:00Z)\n");
     ran.says(0, "Proven   not yet");
@@ -96,7 +96,7 @@ async fn the_status_tells_of_the_backups_and_stays_healthy_without_them() {
     ]});
     fake.cloud().put_role("narrow", berth_cloud::Policy::parse(&policy).unwrap().into()).unwrap();
     fake.act_as(berth_cloud::Caller::Role("narrow".into()));
-    let ran = fake.berth("status --json").await;
+    let ran = fake.full_status("status --json").await;
     ran.says(0, "warning: the listing of the backups is left out");
     let backup = &serde_json::from_str::<Value>(&ran.out).unwrap()["backup"];
     assert_eq!((&backup["restorable"], &backup["saved_revision"]), (&Value::Null, &1.into()));

@@ -35,6 +35,13 @@ async fn any_point_is_exported_as_a_snapshot_that_etcd_restores() {
     source.berth("backup export @other --cluster other").await.says(1, "check the cluster's name");
     source.berth("backup export @other --to-time 2026-01-01T00:05").await.says(2, "no time zone");
     source.berth(VERIFY).await.says(0, "Proved the backups to revision 8, with 3 keys, in ");
+    let proven = source.berth(&format!("{VERIFY} --json")).await.json();
+    assert_eq!([&proven["revision"], &proven["keys"]], [8, 3]);
+    for command in ["backup export @dry", &format!("{VERIFY} --leave-note")] {
+        let ran = source.berth(&format!("{command} --dry-run")).await;
+        ran.says(0, &format!("revision 8 ({})", time_of(8)));
+        ran.says(0, "This was a dry run");
+    }
     source.berth("backup verify --local --etcd-dir @").await.says(1, "pass --etcd-dir");
     assert_eq!((source.files(), std::fs::read(&file).unwrap()), (vec!["file".to_owned()], before));
     assert_eq!(source.fake.count("PutObject"), writes);

@@ -1,6 +1,6 @@
 //! `berth upload`, and where etcd comes from.
 
-use berth_cloud::cloudformation::{POOL_TEMPLATE, StackSpec};
+use berth_cloud::cloudformation::{CLUSTER_TEMPLATE, POOL_TEMPLATE, StackSpec};
 
 use super::*;
 
@@ -62,4 +62,23 @@ async fn an_etcd_that_is_not_what_it_should_be_is_not_staged() {
         assert!(!ran.err.contains("hush-hush"), "{ran:#?}");
     }
     assert_eq!(desk.writes(), 0);
+}
+
+#[tokio::test]
+async fn a_stack_from_before_cloudwatch_gets_it_only_with_an_agent_that_knows_it() {
+    let desk = Desk::start().await;
+    let staged = desk.run(&format!("{UPLOAD} --etcd image --json")).await;
+    let mut printed: BTreeMap<String, String> = serde_json::from_str(&staged.out).unwrap();
+    printed.remove("TemplateURL");
+    let earlier =
+        CLUSTER_TEMPLATE.replace("\n  CloudWatch:", "\n  Earlier:").replace("!Ref CloudWatch", "!Ref Earlier");
+    let spec = StackSpec { name: STACK.into(), template: earlier, ..StackSpec::cluster(&desk.fake.cloud(), NAME) };
+    let spec = printed.iter().fold(spec, |spec, (name, value)| spec.parameter(name, value));
+    desk.fake.cloud().create_stack(spec).unwrap();
+    desk.agents.settle();
+
+    desk.run("deploy --dry-run --parameter CloudWatch=true").await.says(1, "CloudWatch");
+    assert_eq!(desk.status(), "CREATE_COMPLETE");
+    desk.update("--template cluster").await;
+    assert_eq!(desk.parameters()["CloudWatch"], "false");
 }

@@ -1,9 +1,11 @@
 //! The commands work under the policies that are printed for them, and need every action in those.
 
 use berth::pki::Authorities;
+use berth_core::config::AddressKind;
 use berth_core::model::Stored;
 
 use super::*;
+use crate::doctor::{Shape, Ward};
 use crate::scene::report;
 
 #[tokio::test]
@@ -26,6 +28,9 @@ async fn the_operator_is_granted_all_that_its_commands_call_and_nothing_else() {
     fake.berth("forget --confirm lab").await.says(0, "Nothing was destroyed");
     assert_ne!(fake.cloud().volume(&volume).unwrap().tags["berth:cluster"], NAME);
     fake.berth("status").await.says(5, "no record");
+    fake.cloud().delete_volume(&volume).unwrap();
+    Ward::on(&fake, Shape::of(AddressKind::Eip, true));
+    fake.berth("doctor").await.says(3, "the records in");
     fake.assert_fits("operator", |_| false);
 }
 
@@ -35,7 +40,10 @@ async fn the_reader_sees_the_status_and_can_order_nothing() {
     for key in ["lab/pki/authorities.json", "lab/clients/issued/app/host.json", "lab/clients/trust.json"] {
         fake.put(key, b"{}".into());
     }
+    fake.launch_groups();
+    (0..3).for_each(|number| fake.publish(&report(number)));
     fake.assume("reader").await;
+    fake.berth_by_name("endpoints").await.says(0, "https://10.0.2.9:2379");
     fake.berth("status").await.says(0, "HEALTHY");
     fake.berth("endpoints").await.says(0, "https://10.0.2.9:2379");
     fake.assert_fits("reader", |_| false);

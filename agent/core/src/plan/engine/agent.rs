@@ -183,6 +183,11 @@ impl Agent {
         &self.focus
     }
 
+    /// What the source last showed, however long ago.
+    pub fn last<T: Observable>(&self) -> Option<&T> {
+        T::within(&self.seen).value.as_ref().map(|(_, value)| value)
+    }
+
     pub fn notes(&self) -> &Notes {
         &self.notes
     }
@@ -305,11 +310,16 @@ impl Agent {
         if !self.reporter.may_send(now.steady, &mut self.wake_at) {
             return None;
         }
+        let report = self.report(now);
+        self.reporter.offer(report, now.steady, self.config.healing.report_interval, &mut self.wake_at)
+    }
+
+    /// What a report would say now, whether or not the bucket takes one.
+    pub fn report(&mut self, now: Now) -> Report {
         let main = self.all_waits().find(|(duty, _)| duty.is_on_main_path()).map(|(duty, _)| duty);
         let others = self.all_waits().filter(|(duty, _)| Some(*duty) != main);
         let notices = others.map(|(_, wait)| wait.reason()).collect();
         let report = self.with_pass(None, now, |pass| report::compose(pass, notices));
-        let report = Report { backup: self.backup.clone(), usage: self.usage.clone(), ..report };
-        self.reporter.offer(report, now.steady, self.config.healing.report_interval, &mut self.wake_at)
+        Report { backup: self.backup.clone(), usage: self.usage.clone(), ..report }
     }
 }

@@ -5,7 +5,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use sha2::{Digest, Sha256};
 
 use super::pairing::{Succession, copy_among, is_named, paired_address, succession, tagged_volumes};
-use crate::model::{BerthName, Claim, ClaimPhase, DeviceName, InstanceId, NoteChange, Size, VolumeId};
+use crate::model::{BerthName, Claim, ClaimPhase, DeviceName, InstanceId, NoteChange, Size, VolumeId, Zone};
 use crate::observe::{
     AttachmentState, BucketRecord, Disk, Instance, InstanceState, Inventory, Source, Usage, Volume, VolumeState,
 };
@@ -71,7 +71,17 @@ fn choose_among<'a>(
     if let Some(volume) = attached_here.filter(|_| waits.is_empty()) {
         return wait(Blocker::Detaching { volume: volume.id.clone() });
     }
+    // For an instance that would take any berth, the other zones' volumes are beside the point.
+    if me.name.is_none() && record.is_some_and(|record| lacks_volume_in(&me.zone, record, inventory)) {
+        waits.retain(|blocker| !matches!(blocker, Blocker::WrongZone { .. }));
+    }
     wait(foremost(pass, inventory, me, waits))
+}
+
+fn lacks_volume_in(zone: &Zone, record: &Record, inventory: &Inventory) -> bool {
+    let here = record.berths.iter().filter(|(berth, entry)| record.wants(**berth) && entry.zone == *zone);
+    let mut volumes = here.map(|(_, entry)| entry.volume.as_ref().and_then(|id| inventory.volume(id)));
+    volumes.any(|volume| volume.is_none_or(|volume| volume.state == VolumeState::Gone))
 }
 
 /// The one reason that best explains why this instance holds nothing.

@@ -40,6 +40,7 @@ pub(super) fn report(pass: &Pass<'_>, running: Option<&Running>, status: Option<
         filesystem_bytes: disk.map(|disk| disk.filesystem_bytes),
         window_opens: window_opens(pass),
         holds_scale_in: pass.config.maintenance.hold_scale_in,
+        corrupt: status.is_some_and(|status| status.corrupt),
     }
 }
 

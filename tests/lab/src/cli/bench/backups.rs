@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 use etcd_client::{Client, Txn, TxnOp};
 use futures::future::try_join_all;
 
-use super::figures::{mebibytes, median};
+use super::figures::{mean_and_its_error, mebibytes, median};
 use super::{Figures, Run};
 use crate::harness::{CLUSTER, FaultKind, Kept, Lab, Pacing};
 
@@ -17,8 +17,8 @@ const DATABASE_SIZE: u64 = 2_000_000_000;
 const PUTS_PER_TRANSACTION: usize = 128;
 const CLIENTS: u64 = 64;
 const KEYS: u64 = 20_000;
-/// Several segments long.
-const LOAD_MILLISECONDS: u64 = 8000;
+/// Several segments long at this rate, and short beside the drift of a shared machine's speed.
+const LOAD_MILLISECONDS: u64 = 4000;
 
 /// Runs a command, and prints its peak resident KiB. That is never less than Python's own, about 10 MiB.
 const PEAK_OF: &str = "import resource, subprocess, sys
@@ -32,10 +32,10 @@ pub fn memory(run: &Run) -> Result<Figures> {
     let agent = lab.pid_of(&member.name, "berth");
     let (size, revision) =
         lab.with_etcd(member.endpoint(), lab.patience, async |client| fill(client, run.scaled(DATABASE_SIZE)).await)?;
-    wait_for_backup(&lab, revision);
+    lab.wait_for_backup(revision);
     lab.berth(&["backup", "now"]).ok();
     // So that there is a log to fold.
-    wait_for_backup(&lab, load(&lab, Duration::from_millis(100))?.1);
+    lab.wait_for_backup(load(&lab, Duration::from_millis(100))?.1);
 
     ensure!(lab.pid_of(&member.name, "berth") == agent, "the agent restarted, and its peak is lost");
     let script = format!("awk '/^VmHWM/ {{ print $2 }}' /proc/{}/status", agent.context("the agent does not run")?);
@@ -93,7 +93,7 @@ pub fn cost(run: &Run) -> Result<Figures> {
             let (rate, revision) = load(&labs[which], span)?;
             rates[which].push(rate);
             if which == 0 {
-                wait_for_backup(&labs[0], revision);
+                labs[0].wait_for_backup(revision);
             }
         }
         let [with, without] = rates.each_ref().map(|rates| rates[number - 1]);
@@ -101,17 +101,15 @@ pub fn cost(run: &Run) -> Result<Figures> {
     }
     ensure!(labs[1].catalog().segments().count() == 0, "the cluster without backups made some");
     let costs = Vec::from_iter(rates[0].iter().zip(&rates[1]).map(|(with, without)| 100.0 * (1.0 - with / without)));
+    let (mean, error) = mean_and_its_error(&costs);
     Ok(Figures::default()
+        .with("mean_cost_percent", mean)
+        .with("standard_error_percent", error)
         .with("with_backup_writes_per_second", median(&rates[0]))
         .with("without_backup_writes_per_second", median(&rates[1]))
         .with("median_cost_percent", median(&costs))
         .with("least_cost_percent", costs.iter().copied().fold(f64::INFINITY, f64::min))
         .with("worst_cost_percent", costs.iter().copied().fold(f64::NEG_INFINITY, f64::max)))
-}
-
-pub fn wait_for_backup(lab: &Lab, revision: i64) {
-    let is_saved = || lab.catalog().newest().is_ok_and(|chain| chain.point.revision >= revision);
-    lab.wait_until(&format!("revision {revision} to be backed up"), is_saved);
 }
 
 /// Random, so that nothing is gained by compression.

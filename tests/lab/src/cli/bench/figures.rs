@@ -37,6 +37,14 @@ pub fn median(samples: &[f64]) -> f64 {
     sorted[(sorted.len() - 1) / 2].midpoint(sorted[sorted.len() / 2])
 }
 
+/// The standard error of one sample's mean is not a number.
+pub fn mean_and_its_error(samples: &[f64]) -> (f64, f64) {
+    let count = samples.len() as f64;
+    let mean = samples.iter().sum::<f64>() / count;
+    let variance = samples.iter().map(|sample| (sample - mean).powi(2)).sum::<f64>() / (count - 1.0);
+    (mean, (variance / count).sqrt())
+}
+
 pub fn median_seconds(samples: &[Duration]) -> f64 {
     median(&Vec::from_iter(samples.iter().map(Duration::as_secs_f64)))
 }
@@ -82,6 +90,11 @@ impl Figures {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_mean_comes_with_its_standard_error() {
+        assert_eq!(mean_and_its_error(&[2.0, 8.0]), (5.0, 3.0));
+    }
 
     #[test]
     fn the_median_of_an_even_count_lies_between_the_middle_two() {

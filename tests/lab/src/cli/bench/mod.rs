@@ -15,7 +15,7 @@ use serde::Serialize;
 
 use self::figures::Figures;
 use self::healing::Event;
-use crate::harness::{Pacing, Setup};
+use crate::harness::{Pacing, Setup, must};
 use crate::spec::LabSpec;
 
 /// A writer that shows short gaps.
@@ -26,7 +26,7 @@ pub struct Options {
     /// What to measure [default: all]
     #[arg(value_enum)]
     benchmarks: Vec<Benchmark>,
-    /// Runs of each benchmark but backup-memory [default: 9 of failover and handover, 6 of backup-cost, 3 of the others]
+    /// Runs of each benchmark but backup-memory [default: 9 of failover and handover, 30 of backup-cost, 3 of the others]
     #[arg(long, value_parser = clap::value_parser!(u16).range(1..=1000))]
     runs: Option<u16>,
     /// Multiply the history that is folded, the database that is backed up or upgraded, and the time under load
@@ -81,7 +81,7 @@ pub fn run(options: &Options) {
         let value = benchmark.to_possible_value().unwrap_or_default();
         let runs = options.runs.unwrap_or(match benchmark {
             Benchmark::Failover | Benchmark::Handover => 9,
-            Benchmark::BackupCost => 6,
+            Benchmark::BackupCost => 30,
             _ => 3,
         });
         let run = &Run { name: value.get_name(), runs: runs.into(), options };
@@ -129,11 +129,6 @@ impl Run<'_> {
         };
         (1..=self.runs).map(sample).collect()
     }
-}
-
-/// A benchmark fails as a scenario does.
-fn must<T>(result: Result<T>) -> T {
-    result.unwrap_or_else(|error| panic!("{error:#}"))
 }
 
 fn scale(text: &str) -> Result<f64> {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::backups::{fill, wait_for_backup};
+use super::backups::fill;
 use super::figures::mebibytes;
 use super::{Figures, IMPATIENT, Run, must};
 use crate::harness::{DEFAULT_IMAGE, Image, Kept, Lab, Setup};
@@ -41,7 +41,7 @@ fn measure(run: &Run, setup: Setup, gap: impl Fn(&Lab) -> Duration) -> Figures {
         lab.wait_for_stack();
         let (leader, size) = (lab.wait_healthy().leader().clone(), run.scaled(DATABASE_SIZE));
         let (filled, revision) = must(lab.with_etcd(leader.endpoint(), lab.patience, async |it| fill(it, size).await));
-        wait_for_backup(&lab, revision);
+        lab.wait_for_backup(revision);
         lab.berth(&["backup", "now"]).ok();
         assert_all_run(&lab, OLD);
         bytes = filled;

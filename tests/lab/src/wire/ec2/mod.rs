@@ -3,6 +3,7 @@
 mod account;
 mod instances;
 mod network;
+mod rules;
 mod volumes;
 
 use berth_cloud::{ApiError, ApiResult, Cloud, Filter, Tags};
@@ -60,6 +61,8 @@ fn handler(action: &str) -> Option<Handler> {
         "DescribeAddresses" => network::describe_addresses,
         "DescribeSubnets" => network::describe_subnets,
         "DescribeSecurityGroups" => network::describe_security_groups,
+        "AuthorizeSecurityGroupIngress" => rules::authorize,
+        "RevokeSecurityGroupIngress" => rules::revoke,
         "DescribeVpcs" => network::describe_vpcs,
         "DescribeAvailabilityZones" => network::describe_zones,
 

@@ -162,6 +162,7 @@ pub(super) fn describe_subnets(cloud: &mut Cloud, params: &Params, xml: &mut Xml
 pub(super) fn describe_security_groups(cloud: &mut Cloud, params: &Params, xml: &mut Xml) -> ApiResult<()> {
     let groups = described(params, "GroupId", xml, |ids, filters| cloud.describe_security_groups(ids, filters))?;
     xml.list("securityGroupInfo", "item", groups, |xml, group| {
+        super::rules::write(xml, &group);
         xml.text("groupId", group.id).text("groupName", group.name).text("groupDescription", group.description);
         write_tags(xml.text("vpcId", &cloud.vpc().id), &group.tags);
     });
@@ -182,7 +183,8 @@ pub(super) fn describe_vpcs(cloud: &mut Cloud, params: &Params, xml: &mut Xml) -
 /// A zone that is down still reads `available`: nothing promises that this call reports an outage in time.
 pub(super) fn describe_zones(cloud: &mut Cloud, params: &Params, xml: &mut Xml) -> ApiResult<()> {
     params.only(&[])?;
-    xml.list("availabilityZoneInfo", "item", cloud.subnets(), |xml, subnet| {
+    xml.list("availabilityZoneInfo", "item", (1..).zip(cloud.subnets()), |xml, (number, subnet)| {
+        xml.text("zoneId", format!("lab1-az{number}"));
         xml.text("zoneName", &subnet.zone).text("zoneState", "available").text("regionName", cloud.region());
     });
     Ok(())

@@ -1,6 +1,7 @@
 //! S3's REST protocol with path-style addresses, and the names of the S3 API Reference.
 
 mod buckets;
+mod configuration;
 mod copy;
 mod multipart;
 mod objects;
@@ -63,6 +64,9 @@ impl<'a> Call<'a> {
 
     /// The action's name, its handler, and the query parameters that it takes.
     fn route(&self) -> (&'static str, Handler, &'static [&'static str]) {
+        if let Some(route) = configuration::route(self) {
+            return route;
+        }
         let (method, is_copy) = (self.request.method().as_str(), self.header(copy::SOURCE).is_some());
         match (self.bucket.is_empty(), self.key.is_empty(), method) {
             (true, _, "GET") => ("ListBuckets", buckets::list, &[]),

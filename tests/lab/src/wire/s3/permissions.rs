@@ -66,7 +66,7 @@ fn to_objects(cloud: &Cloud, call: &Call, action: &str) -> Vec<Access> {
                 Some(on(&format!("DeleteObject{version}"), object.text_of("Key")?))
             })
             .collect(),
-        _ => vec![on(action, &call.key)],
+        _ => vec![on(super::configuration::permission(action), &call.key)],
     };
     // S3 User Guide, "How to prevent object overwrites with conditional writes".
     accesses.extend(call.header("if-match").map(|_| on("GetObject", &call.key)));

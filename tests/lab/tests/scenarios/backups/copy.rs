@@ -54,7 +54,7 @@ fn backups_are_encrypted_and_copied_to_a_bucket_that_may_fail() {
     lab.exec_as("drill", &export).ok();
 
     empty_the_bucket(&lab);
-    assert_exports(&lab, THE_COPY, saved);
+    lab.assert_exports(THE_COPY, saved);
     wait_saved(&lab);
     let names = lab.objects("spare", "copies/lab/backups/").into_keys();
     let copied = Catalog::new(names.map(|key| (key.replace("copies/lab/backups/", ""), 1)));

@@ -50,7 +50,7 @@ fn old_backups_go_but_never_the_last_good_one_and_a_failed_one_never_counts() {
     assert!(snapshots(&lab).ends_with(&known));
     assert!(calls_by(&lab, &holder, "CompleteMultipartUpload").is_empty());
     writer.finish();
-    assert_exports(&lab, "", wait_saved(&lab));
+    lab.assert_exports("", wait_saved(&lab));
 
     // A hole in the newest chain is noticed, and mended as soon as a snapshot can be taken.
     let lost = revision(&lab);
@@ -62,7 +62,7 @@ fn old_backups_go_but_never_the_last_good_one_and_a_failed_one_never_counts() {
     });
     lab.heal();
     lab.berth(&["backup", "now"]).ok();
-    assert_exports(&lab, "", wait_saved(&lab));
+    lab.assert_exports("", wait_saved(&lab));
     lab.wait_until("the trouble to end", || writer_report(&lab, &holder)["trouble"].is_null());
     assert_eq!(lab.catalog().proven(), Some(&proven));
     assert!(FOREIGN.iter().all(|key| lab.object(key).is_some()));

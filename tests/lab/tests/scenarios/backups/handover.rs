@@ -70,10 +70,10 @@ fn leaders_change_during_uploads_and_leave_no_gap() {
     let [window] = &catalog.windows()[..] else { panic!("{:#?}", catalog.windows()) };
     assert!(window.from.revision <= began && window.to.revision == ended, "{window:?}");
     lab.wait_replaced(&third);
-    assert_exports(&lab, "", ended);
+    lab.assert_exports("", ended);
     // From the first snapshot, through every handover.
     lab.delete_object(&format!("lab/backups/{}", snapshots(&lab)[1].manifest()));
-    assert_exports(&lab, "", ended);
+    lab.assert_exports("", ended);
 
     let lost = (began + ended) / 2;
     delete_segments_of(&lab, lost);

@@ -40,7 +40,7 @@ fn one_follower_proves_on_schedule_within_limits_and_holds_up_no_leave() {
     let note = lab.object(&format!("lab/backups/{}", lab.catalog().proofs().last().unwrap())).unwrap();
     let note: Value = serde_json::from_str(&note).unwrap();
     assert_eq!([&note["comparison"], &note["by"]], ["hash", &prover.name]);
-    assert!(lab.berth(&["status"]).stdout.contains(" ago, to revision "));
+    lab.wait_until("the page to show the proof", || lab.berth(&["status"]).stdout.contains(" ago, to revision "));
 
     let frozen = lab.on(prover.instance(), FREEZE).ok();
     let (pid, standing) = frozen.split_once(' ').unwrap();
@@ -103,6 +103,6 @@ fn a_proof_is_skipped_without_room_finds_a_flipped_byte_and_needs_no_cluster() {
     lab.object_keys().iter().filter(|key| !key.contains("/backups/")).for_each(|key| lab.delete_object(key));
     assert!(lab.sh(locally).ok().starts_with("Proved the backups to revision 3, with 1 key, in "));
     let status = "etcdutl snapshot status $FILE -w json | grep -o '.revision.:[0-9]*'";
-    let said = in_export(&lab, "", "", &format!("{status}; restored get key"));
+    let said = lab.in_export("", "", &format!("{status}; restored get key"));
     assert_eq!(said, "\"revision\":3\nkey\nlater");
 }

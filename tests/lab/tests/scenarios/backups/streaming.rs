@@ -5,6 +5,7 @@ use jiff::Timestamp;
 
 use super::*;
 
+const SOCKET: &str = "/run/berth-etcd/etcd.sock";
 const CHANGES: &str = r#"
 for n in 1 2 3; do etcdctl put /range/$n $n; done
 printf '\nput /a 1\nput /b ""\ndel /range/1\n\n\n' | etcdctl txn
@@ -34,21 +35,25 @@ fn every_revision_is_saved_by_default_and_an_idle_cluster_writes_nothing() {
     lab.sh(CHANGES).ok();
     let (changed, then) = (wait_saved(&lab), Timestamp::now());
 
+    // The watch takes the cheaper way, which is closed to other users.
+    lab.on(&holder, &format!("ss -Hx state established src {SOCKET} | grep -q . && test $(stat -c %a {SOCKET}) = 700"))
+        .ok();
+
     let idle = backups(&lab);
     lab.wait_until("the report to say that the backups are complete", || {
         let until = writer_report(&lab, &holder)["complete_until"].as_str().map(|time| time.parse::<Timestamp>());
         until.is_some_and(|until| until.unwrap() > then + A_WHILE)
     });
     assert_eq!((backups(&lab), &writer_report(&lab, &holder)["saved_revision"]), (idle, &changed.into()));
-    let ttl = in_export(&lab, "", "", "restored lease timetolive $(restored lease list | tail -1)");
+    let ttl = lab.in_export("", "", "restored lease timetolive $(restored lease list | tail -1)");
     assert!(ttl.contains("granted with TTL(777s)"), "{ttl}");
 
     // More than one message of a watch may hold, while nobody watches.
     lab.on(&holder, "systemctl stop berth").ok();
     put_noise(&lab, 18);
     lab.on(&holder, "systemctl start berth").ok();
-    assert_exports(&lab, "", wait_saved(&lab));
-    assert_exports(&lab, &format!("--to-time {then}"), changed);
+    lab.assert_exports("", wait_saved(&lab));
+    lab.assert_exports(&format!("--to-time {then}"), changed);
     let known = snapshots(&lab);
     assert_eq!(known.len(), 1);
 
@@ -60,7 +65,7 @@ fn every_revision_is_saved_by_default_and_an_idle_cluster_writes_nothing() {
     lab.wait_until("the epoch's supposed end to go", || lab.catalog().highest_revision() <= revision(&lab));
     assert_eq!(wait_for_snapshot(&lab, &known), "the log has a gap");
     lab.etcdctl(&["put", "/c", "3"]).ok();
-    assert_exports(&lab, "", wait_saved(&lab));
+    lab.assert_exports("", wait_saved(&lab));
 }
 
 #[test]
@@ -73,7 +78,7 @@ fn changes_to_users_bring_a_snapshot_and_neither_auth_nor_a_full_database_stops_
     lab.sh(&format!("etcdctl role add root; {users}")).ok();
     let restores = |login: &str, script: &str, wanted: &str| {
         lab.wait_until(&format!("an export in which `{script}` says {wanted:?}"), || {
-            in_export(&lab, "", login, &format!("restored {script} 2>&1 || true")).contains(wanted)
+            lab.in_export("", login, &format!("restored {script} 2>&1 || true")).contains(wanted)
         });
     };
     restores("", "user get lab-client", "Roles: root");
@@ -91,9 +96,24 @@ fn changes_to_users_bring_a_snapshot_and_neither_auth_nor_a_full_database_stops_
     });
     lab.sh("etcdctl del /a; berth backup now; etcdctl del /zeros").ok();
     wait_saved(&lab);
-    assert_eq!(in_export(&lab, "", "--user root:changed", "restored get / --prefix"), "");
+    assert_eq!(lab.in_export("", "--user root:changed", "restored get / --prefix"), "");
     lab.berth(&["backup", "verify"]).ok();
     assert_eq!(writer_report(&lab, &holder)["trouble"], Value::Null);
+}
+
+#[test]
+fn with_auth_on_the_watch_leaves_the_socket_for_the_port() {
+    let lab = setup().members(1).up();
+    let holder = lab.wait_healthy().leader().instance().to_owned();
+    let users =
+        "for user in root lab-client; do etcdctl user add $user:secret; etcdctl user grant-role $user root; done";
+    lab.sh(&format!("etcdctl role add root; {users}; etcdctl auth enable")).ok();
+    lab.on(&holder, "systemctl restart berth").ok();
+    lab.etcdctl(&["put", "/a", "guarded"]).ok();
+    let written = revision(&lab);
+    lab.wait_until("a segment with that write", || {
+        lab.catalog().segments().any(|segment| segment.name.last >= written)
+    });
 }
 
 #[test]

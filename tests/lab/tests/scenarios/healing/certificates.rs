@@ -62,6 +62,7 @@ fn the_cas_are_rotated_one_member_at_a_time() {
         let witness = Witness::from_now();
         lab.berth(&[&["cert", "rotate-ca", "--yes"], arguments].concat()).ok();
         assert_back_whole(&lab, &before);
+        witness.wait_for_outages(&lab, 3);
         let mut restarted = witness.assert_took_turns(&lab);
         restarted.sort();
         assert_eq!(restarted, BERTHS);

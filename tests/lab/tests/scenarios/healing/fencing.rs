@@ -36,8 +36,8 @@ fn assert_replaced_after(lab: &Lab, berth: &str, strike: impl FnOnce(&BerthStatu
 #[track_caller]
 fn assert_fenced_by_a_peer(lab: &Lab, old: &BerthStatus) {
     for step in ["fence", "complete the hook berth-leave for"] {
-        let lines = said_anywhere(lab, &format!("{step} {}", old.instance()));
-        assert!(!lines.is_empty() && lines.iter().all(|line| line.instance != old.instance), "{step}: {lines:?}");
+        let lines = wait_said(lab, &format!("{step} {}", old.instance()));
+        assert!(lines.iter().all(|line| line.instance != old.instance), "{step}: {lines:?}");
     }
 }
 
@@ -73,7 +73,7 @@ fn a_dead_holder_is_fenced_and_a_stopped_ones_hook_is_completed() {
     assert_fenced_by_a_peer(&lab, &old);
 
     let old = assert_replaced_after(&lab, "etcd-1", |old| lab.order(Order::PowerDown(old.name.clone())));
-    assert!(!said_anywhere(&lab, &format!("complete the hook berth-leave for {}", old.instance())).is_empty());
+    wait_said(&lab, &format!("complete the hook berth-leave for {}", old.instance()));
     writer.finish();
 }
 

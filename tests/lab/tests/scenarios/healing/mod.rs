@@ -23,7 +23,10 @@ fn wait_rebuilt(lab: &Lab, old: &BerthStatus) -> BerthStatus {
         status.is_healthy() && status.berth(&old.name).member_id != old.member_id
     });
     let new = status.berth(&old.name).clone();
-    let last_start = said(lab, new.instance(), "start etcd").pop().unwrap();
+    // The journal may trail the status.
+    let promotion = lab.wait_for_log(new.instance(), &format!("promote member {}", new.member_id.as_ref().unwrap()));
+    let starts = said(lab, new.instance(), "start etcd");
+    let last_start = starts.iter().rfind(|start| start.time < promotion.time).unwrap();
     assert!(last_start.message.contains("as a new learner"), "{last_start}");
     assert_eq!(status.json["voters"], 3);
     new
@@ -69,15 +72,6 @@ fn terminations(lab: &Lab) -> Vec<Call> {
 #[track_caller]
 fn assert_same_data(lab: &Lab) {
     let status = lab.wait_healthy();
-    let read = lab.with_etcd(status.leader().endpoint(), lab.patience, async |client| client.get("any", None).await);
-    let revision = read.unwrap().header().unwrap().revision();
-    let hashes = Vec::from_iter(status.berths.iter().map(|berth| hash_at(lab, berth, revision)));
-    assert_eq!(hashes, [hashes[0]; 3]);
-}
-
-/// It needs no quorum. Revision 0 is the latest.
-#[track_caller]
-fn hash_at(lab: &Lab, berth: &BerthStatus, revision: i64) -> u32 {
-    let hash = || lab.with_etcd(berth.endpoint(), A_WHILE, async |client| client.hash_kv(revision).await).ok();
-    lab.wait_for(&format!("{}'s hash at revision {revision}", berth.name), hash).hash()
+    assert_eq!(status.berths.len(), 3);
+    lab.assert_same_hashes(lab.state_at(status.leader().endpoint(), 0).revision);
 }

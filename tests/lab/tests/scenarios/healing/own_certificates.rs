@@ -78,7 +78,7 @@ fn holders_issue_their_certificates_from_the_users_cas_and_follow_a_change() {
     let witness = crate::planned::witness::Witness::from_now();
     pki.make("next_ca", "");
     pki.deliver(&lab, "peer_ca_cert", &(pki.read("peer_ca_cert") + &pki.read("next_ca_cert")));
-    lab.wait_until("every member to restart", || witness.outages(&lab).len() >= 3);
+    witness.wait_for_outages(&lab, 3);
     assert_back_whole(&lab, &before);
     assert_eq!(witness.assert_took_turns(&lab).len(), 3);
 

@@ -104,10 +104,11 @@ fn two_blank_volumes_beside_a_member_that_is_cut_off_start_no_second_cluster() {
     let (writer, before, survivor) = (lab.writer(), lab.wait_healthy(), lab.bystanders(&["etcd-2"]));
     let [wiped, swapped, third] = BERTHS.map(|berth| before.berth(berth));
     writer.wait_for_more(20);
+    // A power loss takes with it what the journal has yet to write.
+    wait_said(&lab, "to found the cluster");
     power_off_unreplaced(&lab, &BERTHS[..2]);
-    let data = lab.wait_for("the survivor to lose its leader", || {
-        (!lab.serves(third.endpoint())).then(|| hash_at(&lab, third, 0))
-    });
+    let data = lab
+        .wait_for("the survivor to lose its leader", || (!lab.serves(third.endpoint())).then(|| lab.hash_at(third, 0)));
     lab.fault(FaultKind::Isolate, &["etcd-2"]);
     let saved = lab.create_volume("a", Tags::new());
     lab.copy_volume("etcd-0", &saved);
@@ -126,7 +127,7 @@ fn two_blank_volumes_beside_a_member_that_is_cut_off_start_no_second_cluster() {
     assert_eq!(status.health, Health::Unavailable);
     assert!(status.berth("etcd-2").waits_for("berth recover"), "{}", status.text);
     lab.holds_for(A_WHILE * 2, "neither starts etcd", neither_starts);
-    assert_eq!(hash_at(&lab, third, 0), data);
+    assert_eq!(lab.hash_at(third, 0), data);
 
     // One volume's return makes a quorum, and the other berth is then rebuilt.
     between_holders(&lab, "etcd-0", FaultKind::PowerOff, || lab.copy_volume(&saved, "etcd-0"));

@@ -47,12 +47,17 @@ fn status_explains_a_lost_zone_and_a_berth_is_moved_out_of_it() {
     assert!(before.mentions("or the loss of any one zone"), "{}", before.text);
     let (old, haven) = (before.berth("etcd-2"), subnet_of(&lab, before.berth("etcd-0")));
     lab.fault(FaultKind::ZoneDown, &["c"]);
-    let status = lab.wait_status("the loss to show", |status| status.json["voters_serving"] == 2);
-    assert_eq!((status.health, &status.json["failures_tolerated"]), (Health::Degraded, &0.into()));
-    let text = lab.berth(&["status"]).failed();
-    for words in ["writes work", "One more failure would stop writes", "Do not stop etcd-0 or etcd-1"] {
-        assert!(text.contains(words), "{text}");
-    }
+    // If the leader was there, the reports tell of an election in between.
+    lab.wait_status("the loss to show", |status| {
+        status.json["voters_serving"] == 2
+            && status.health == Health::Degraded
+            && status.json["failures_tolerated"] == 0
+    });
+    let words = ["writes work", "One more failure would stop writes", "Do not stop etcd-0 or etcd-1"];
+    lab.wait_until(&format!("the page to say {words:?}"), || {
+        let text = lab.berth(&["status"]).failed();
+        words.iter().all(|words| text.contains(words))
+    });
     writer.wait_for_more(20);
 
     let order = || lab.berth(&["member", "move", "etcd-2", "--subnet", &haven, "--yes"]);

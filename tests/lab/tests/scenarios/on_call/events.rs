@@ -41,7 +41,7 @@ fn entry(lab: &Lab, host: &str, matches: &str) -> Value {
 
 #[test]
 fn the_history_tells_of_a_founding_a_request_and_a_leaver_and_an_idle_cluster_says_nothing() {
-    let lab = Setup::new().up();
+    let lab = Setup::new().set("disk.attach_deadline", "10m").up();
     let before = lab.wait_healthy();
     let (old, other) = (before.followers()[0].clone(), before.followers()[1].clone());
     wait_for_event(&lab, &[("kind", "cluster"), ("message", "is founded")]);
@@ -94,8 +94,8 @@ fn events_outlast_an_outage_of_s3_and_a_restart_of_the_agent() {
     let holder = before.leader().instance();
     assert_boot_is_timed(&lab, holder);
 
-    lab.fault(FaultKind::ApiDown, &["s3"]);
     let began = jiff::Timestamp::now();
+    lab.fault(FaultKind::ApiDown, &["s3"]);
     lab.on(holder, &format!("kill -KILL {}", lab.pid_of(holder, "berth-etcd").unwrap())).ok();
     logged_after(&lab, holder, began, "done: start etcd");
     logged_after(&lab, holder, began, "cannot write events");

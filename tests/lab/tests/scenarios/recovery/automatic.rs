@@ -38,7 +38,7 @@ fn lost_volumes_set_it_off_and_a_partition_or_an_outage_does_not() {
     writer.check_after(&[Kept::All]);
 
     let saved = put(&lab, second.leader(), "/saved", "in time");
-    wait_backed_up(&lab, saved);
+    lab.wait_for_backup(saved);
     lab.fault(FaultKind::LoseVolume, &BERTHS);
     let third = wait_reborn(&lab, &second, 3);
     assert_eq!(opening_state(&lab, third.leader()).keys["/saved"].modified, saved);
@@ -50,7 +50,7 @@ fn a_sole_member_that_loses_its_volume_or_its_data_comes_back_from_the_backups()
     let lab = automatic().members(1).up();
     let (writer, before) = (lab.writer(), lab.wait_healthy());
     let saved = put(&lab, before.leader(), "/saved", "in time");
-    wait_backed_up(&lab, saved);
+    lab.wait_for_backup(saved);
     lab.fault(FaultKind::LoseVolume, &["etcd-0"]);
     let after = wait_reborn(&lab, &before, 2);
     assert_eq!(after.leader().endpoint, before.leader().endpoint);
@@ -59,7 +59,7 @@ fn a_sole_member_that_loses_its_volume_or_its_data_comes_back_from_the_backups()
 
     // Damage is no proof of a loss, so this takes an order.
     let saved = put(&lab, after.leader(), "/saved", "again");
-    wait_backed_up(&lab, saved);
+    lab.wait_for_backup(saved);
     lab.fault(FaultKind::Corrupt, &["etcd-0"]);
     assert_says(&told(&recover(&lab, &[])), &["is lost: it is damaged", "1. the backups"]);
     let repaired = wait_reborn(&lab, &after, 3);

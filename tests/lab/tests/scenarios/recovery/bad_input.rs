@@ -29,10 +29,10 @@ fn refuses_with_spoiled(lab: &Lab, name: &str, spoil: fn(&mut Vec<u8>), revision
 }
 
 fn refuses_bad_backups(lab: &Lab, leader: &BerthStatus) {
-    wait_backed_up(lab, 1);
+    lab.wait_for_backup(1);
     let [first, second, third] = ["1", "2", "3"].map(|value| {
         let revision = put(lab, leader, "/counter", value);
-        wait_backed_up(lab, revision);
+        lab.wait_for_backup(revision);
         revision
     });
     let chain = lab.catalog().to_revision(third).unwrap();

@@ -108,7 +108,7 @@ fn a_storage_format_that_cannot_be_folded_is_restored_from_full_snapshots() {
     let saved = put(&lab, sole, "/second", "1");
     lab.berth(&["backup", "now"]).ok();
     let (then, logged) = (lab.state_at(sole.endpoint(), 0), put(&lab, sole, "/second", "2"));
-    wait_backed_up(&lab, logged);
+    lab.wait_for_backup(logged);
     refused(&restore(&lab, &["--to-revision", &logged.to_string()]), &["9.9", &format!("revision {saved}")]);
     restore(&lab, &["--to-revision", &saved.to_string()]).ok();
     let restored = lab.state_at(sole.endpoint(), 0);
@@ -120,7 +120,7 @@ fn a_storage_format_that_cannot_be_folded_is_restored_from_full_snapshots() {
     put(&lab, sole, "/third", "in the snapshot");
     lab.berth(&["backup", "now"]).ok();
     writer.wait_for_more(20);
-    wait_backed_up(&lab, put(&lab, sole, "/third", "in the log"));
+    lab.wait_for_backup(put(&lab, sole, "/third", "in the log"));
     // An etcd with that format would be of that version too, and this is what tells a recovery not to count on the log.
     let name = lab.catalog().snapshots().next_back().unwrap().name.clone();
     let key = format!("{CLUSTER}/backups/{}", name.manifest());

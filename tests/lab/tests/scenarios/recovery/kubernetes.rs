@@ -22,7 +22,7 @@ fn deleted_config_maps_come_back_and_an_open_watch_is_made_to_relist() {
     let created = json(&list("").wait().ok());
     assert_eq!(names(created["items"].as_array().unwrap()), ["prices", "stock"]);
     let version: i64 = created["metadata"]["resourceVersion"].as_str().unwrap().parse().unwrap();
-    wait_backed_up(&lab, version);
+    lab.wait_for_backup(version);
 
     let time = Timestamp::now().to_string();
     let watch_from = |version: &str, file: &str| {

@@ -53,7 +53,7 @@ fn leases_and_users_outlive_a_restore_and_alarms_do_not(etcd: &str) {
     let late = leased(&lab, sole, "/in-the-log");
     let then = lab.state_at(sole.endpoint(), 0);
     assert_eq!(then.keys.values().filter(|entry| entry.lease != 0).count(), 2);
-    wait_backed_up(&lab, then.revision);
+    lab.wait_for_backup(then.revision);
     drop((early, late));
     wait_for_expiry(&lab, sole);
 
@@ -75,7 +75,7 @@ fn leases_and_users_outlive_a_restore_and_alarms_do_not(etcd: &str) {
     assert!(Timestamp::now().duration_since(opened).as_secs() > 2 * TTL, "the leases ran down before etcd served");
     assert_says(&lab.etcdctl(&["get", "no-slash"]).failed(), &["permission denied"]);
     wait_reborn(&lab, &before, 4);
-    wait_backed_up(&lab, put(&lab, sole, "/backed-up", "still"));
+    lab.wait_for_backup(put(&lab, sole, "/backed-up", "still"));
 }
 
 #[test]

@@ -37,7 +37,7 @@ fn it_refuses_while_waiting_loses_nothing_and_then_saves_what_only_a_survivors_l
     let before = assert_back_whole(&lab, &before);
     assert_nothing_begun(&lab);
     writer.finish();
-    wait_backed_up(&lab, put(&lab, survivor, "/last", "backed-up"));
+    lab.wait_for_backup(put(&lab, survivor, "/last", "backed-up"));
 
     // With one voter gone, the last write needs the survivor's log. No later one tells that log of its commit.
     lab.fault(FaultKind::ApiDown, &["s3"]);
@@ -68,7 +68,7 @@ fn a_copy_from_an_ebs_snapshot_is_the_source_once_an_unreachable_berth_is_given_
     let lab = setup().set("healing.fence_after", "4s").up();
     let (writer, before) = (lab.writer(), lab.wait_healthy());
     let [copied, _, unreachable] = BERTHS.map(|berth| before.berth(berth));
-    wait_backed_up(&lab, put(&lab, copied, "/source", "the-backups"));
+    lab.wait_for_backup(put(&lab, copied, "/source", "the-backups"));
     lab.fault(FaultKind::ApiDown, &["s3"]);
     put(&lab, copied, "/source", "the-copy");
     let made = lab.aws(

@@ -55,13 +55,6 @@ fn put(lab: &Lab, through: &BerthStatus, key: &str, value: &str) -> i64 {
 }
 
 #[track_caller]
-fn wait_backed_up(lab: &Lab, revision: i64) {
-    lab.wait_until(&format!("revision {revision} to be restorable"), || {
-        lab.catalog().newest().is_ok_and(|chain| chain.point.revision >= revision)
-    });
-}
-
-#[track_caller]
 fn epoch(lab: &Lab) -> u64 {
     lab.record()["epoch"]["number"].as_u64().unwrap()
 }

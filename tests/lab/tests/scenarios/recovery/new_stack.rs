@@ -42,7 +42,7 @@ fn assert_goes_on_from(lab: &Lab, then: &State, voters: usize) {
         let now = lab.state_at(berth.endpoint(), 0);
         assert!(now.keys == then.keys && now.revision > then.revision && now.cluster != then.cluster);
     }
-    wait_backed_up(lab, put(lab, &after.berths[0], "/backed-up", "here"));
+    lab.wait_for_backup(put(lab, &after.berths[0], "/backed-up", "here"));
 }
 
 fn asked_before_the_stack(copy: &Objects, then: &State) {

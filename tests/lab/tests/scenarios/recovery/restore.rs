@@ -36,7 +36,7 @@ fn a_restore_to_a_time_is_exact_and_another_undoes_it_whole() {
     lab.sh("etcdctl put /kept 1; etcdctl put /kept 2; etcdctl put /deleted 1; etcdctl del /deleted").ok();
     let wanted = put(&lab, leader, "/changed", "early");
     // A revision's time is when the backups saw it.
-    wait_backed_up(&lab, wanted);
+    lab.wait_for_backup(wanted);
     let (then, time) = (lab.state_at(leader.endpoint(), 0), Timestamp::now().to_string());
     lab.sh("etcdctl put /changed too-late; etcdctl del /kept; etcdctl put /deleted 2").ok();
     let writer = lab.writer();
@@ -61,7 +61,7 @@ fn a_restore_to_a_time_is_exact_and_another_undoes_it_whole() {
     writer.check_after(&[Kept::Nothing]);
 
     // The undoing has a sleeper: its etcd runs on, with no agent to stop it.
-    wait_backed_up(&lab, put(&lab, leader, "/changed", "in-between"));
+    lab.wait_for_backup(put(&lab, leader, "/changed", "in-between"));
     let sleeper = restored.leader();
     let in_between = lab.state_at(sleeper.endpoint(), 0);
     lab.on(&sleeper.name, "systemctl stop berth").ok();
@@ -76,6 +76,6 @@ fn a_restore_to_a_time_is_exact_and_another_undoes_it_whole() {
     assert_eq!((&*undone.keys["/changed"].value, undone.keys.get("/kept")), ("too-late", None));
     assert!(undone.cluster != in_between.cluster && has_aside(&lab, &sleeper.name, "in-between"));
     assert!(said(&lab, &successor, "from its data").is_empty());
-    wait_backed_up(&lab, undone.revision);
+    lab.wait_for_backup(undone.revision);
     assert_eq!(writer.finish_after(&[Kept::All, Kept::Nothing]).members, 3);
 }

@@ -11,13 +11,14 @@ use berth_core::model::{BerthName, Fault, FaultKind};
 use clap::ValueEnum;
 
 pub use self::cluster::{ensure_same_wiring, ensure_stopped};
+pub use self::network::fragility;
 use super::draft::Draft;
 use super::parameters::{INSTANCE_TYPE, MEMBERS, Parameters};
 use super::place::Place;
 use super::software::Agent;
 use super::standing::Standing;
 use crate::aws::{Site, Subnet};
-use crate::cli::output::note;
+use crate::cli::output::{list, note};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub enum Check {
@@ -158,8 +159,4 @@ fn conclude(
         bail!("nothing has changed. If you know that a check is wrong, pass its name, as in --ignore {}", check.name());
     }
     Ok(())
-}
-
-fn list(items: impl IntoIterator<Item = impl ToString>) -> String {
-    Vec::from_iter(items.into_iter().map(|item| item.to_string())).join(", ")
 }
