@@ -12,4 +12,5 @@ pub mod kernel;
 pub mod lifecycle;
 pub mod place;
 pub mod spec;
+pub mod torture;
 pub mod wire;

@@ -16,7 +16,7 @@ use clap::{Parser, Subcommand};
 
 use crate::control::{Call, Control, FaultKind, Request};
 use crate::place::LabDir;
-use crate::{daemon, kernel, lifecycle};
+use crate::{daemon, kernel, lifecycle, torture};
 
 /// A small AWS on this machine, which runs Berth and real etcd. It needs root.
 #[derive(Parser)]
@@ -66,6 +66,8 @@ enum Action {
     Down,
     /// Measure the agent, in a lab of its own
     Bench(bench::Options),
+    /// Mix faults and operations at random under load and check what the clients saw, in a lab of its own
+    Torture(torture::Options),
     /// Destroy the leader's instance under load and narrate what follows, in a lab of its own
     Demo,
     #[command(hide = true)]
@@ -101,6 +103,7 @@ pub fn main() -> Result<ExitCode> {
             }
         }
         Action::Bench(options) => return scripted(|| bench::run(&options)),
+        Action::Torture(options) => return scripted(|| torture::run(&options)),
         Action::Demo => return scripted(demo::run),
         Action::InternalKeeper { setup } => daemon::keeper::keep(dir, &setup)?,
         Action::InternalInit { setup } => daemon::keeper::init(dir, &setup)?,
