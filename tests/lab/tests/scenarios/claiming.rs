@@ -83,7 +83,7 @@ fn racers_that_are_killed_between_steps_still_take_one_berth_each() {
     lab.define_image(DEFAULT_IMAGE, deadly_image());
     let writer = lab.writer();
     race(&lab);
-    assert!(killer_said(&lab, "killed after ").contains(&"attach_volume".into()));
+    lab.wait_until("a kill after an attach", || killer_said(&lab, "killed after ").contains(&"attach_volume".into()));
     writer.finish();
 }
 

@@ -140,6 +140,8 @@ fn a_founding_that_loses_every_instance_is_finished_by_their_successors() {
         BERTHS.iter().any(|berth| lab.on(berth, "test -e /run/berth-etcd/held").succeeded())
     });
 
+    // A power loss takes with it what the journal has yet to write.
+    wait_said(&lab, "done: create the record");
     lab.define_image(DEFAULT_IMAGE, Image::default());
     lab.fault(FaultKind::PowerOff, &BERTHS);
     assert_eq!(lab.wait_for_stack().status, "CREATE_COMPLETE");

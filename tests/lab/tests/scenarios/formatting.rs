@@ -12,6 +12,8 @@ fn survives(setup: Setup, forgotten: bool, damage: impl FnOnce(&Lab), code: &str
     let lab = setup.members(1).set("disk.probe_interval", "1s").set("disk.probe_deadline", "4s").up();
     let (writer, before) = (lab.writer(), lab.wait_healthy());
     writer.wait_for_more(20);
+    // A power loss takes with it what the journal has yet to write.
+    wait_said(&lab, "done: format");
     power_off_unreplaced(&lab, &["etcd-0"]);
     let volume = lab.volume_of("etcd-0").unwrap();
     if forgotten {

@@ -21,6 +21,8 @@ impl Swapped {
         let lab = Setup::new().up();
         let (writer, before) = (lab.writer(), lab.wait_healthy());
         writer.wait_for_more(20);
+        // A power loss takes with it what the journal has yet to write.
+        wait_said(&lab, "to found the cluster");
         power_off_unreplaced(&lab, &BERTHS);
         let blanks = SWAPPED.map(|(berth, zone)| {
             tag_as(&lab, &lab.volume_of(berth).unwrap(), None);

@@ -74,6 +74,7 @@ fn a_stock_image_gets_both_from_the_bucket_and_a_baked_replacement_needs_no_s3()
     lab.create_stack();
     assert_eq!(lab.wait_for_stack().status, "CREATE_COMPLETE");
     let before = lab.wait_healthy().leader().clone();
+    wait_said(&lab, "fetched etcd");
     assert_eq!(said(&lab, before.instance(), &format!("fetched etcd {version} from s3://")).len(), 1);
     lab.etcdctl(&["put", "greeting", "hello"]).ok();
 
@@ -119,6 +120,8 @@ fn an_image_without_the_agent_fails_a_pool_through_its_handle() {
 fn user_data_that_fails_in_a_roll_fails_its_group_and_takes_no_member_down() {
     let lab = Setup::new().members(1).up();
     let holder = lab.holder("etcd-0").unwrap();
+    // The journal then has all of the founding.
+    lab.wait_for_log(&holder, "signal SUCCESS");
     let stops_to_found = said(&lab, &holder, "done: stop etcd").len();
     lab.update_stack(&[("ExtraUserData", "false\ntouch /went-on")]);
     let is_it = |signal: &SignalView| signal.resource == "Group0" && signal.refusal.is_none();

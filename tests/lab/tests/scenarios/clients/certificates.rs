@@ -140,9 +140,11 @@ fn your_own_ca_signs_a_request_once() {
     let count = |action: &str| {
         lab.calls().iter().filter(|call| call.instance.as_ref() == Some(&holder) && call.action == action).count()
     };
-    let noted = certificate_of(&lab.status(), "app").unwrap();
+    // The status leaves the certificates out when their listing is slow.
+    let listed = || lab.wait_for("the status to list the certificate", || certificate_of(&lab.status(), "app"));
+    let noted = listed();
     let listings = count("ListObjectsV2");
     lab.wait_until("several rounds of the signer", || count("ListObjectsV2") > listings + 8);
-    assert_eq!(certificate_of(&lab.status(), "app"), Some(noted));
+    assert_eq!(listed(), noted);
     assert_eq!(count("DeleteObject"), 1);
 }

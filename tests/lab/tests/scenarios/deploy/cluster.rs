@@ -14,6 +14,7 @@ fn a_cluster_is_created_destroyed_without_a_turn_and_resumed_with_its_data() {
     let names = ["--address", "dns", "--domain", DEFAULT_DOMAIN, "--hosted-zone", &zone];
     // A debug build is slow to hash, and so has the smaller etcd and no agent to upload.
     let before = create(&lab, &[&names[..], &["--etcd", "3.4", "--agent", "image"]].concat());
+    before.berths.iter().for_each(|berth| drop(lab.wait_for_log(berth.instance(), "fetched etcd 3.4.")));
     assert_eq!(said_anywhere(&lab, "fetched etcd 3.4.").len(), 3);
     writer.wait_for_more(20);
 

@@ -42,8 +42,9 @@ fn follows_its_user_and_is_then_refused(lab: &Lab, berth: &str) {
     wait_grown(lab, berth, 5);
 
     reconfigure(lab, berth, r#"volume = { size = "6GiB" }"#);
-    let status = lab.wait_status("EBS's refusal", |status| status.mentions("four modifications in 24 hours"));
-    assert!(status.is_healthy() && shows(&status, berth, "failed"), "{}", status.text);
+    lab.wait_status("EBS's refusal, in a healthy cluster", |status| {
+        status.mentions("four modifications in 24 hours") && status.is_healthy() && shows(status, berth, "failed")
+    });
 }
 
 fn grows_by_itself_up_to_the_ceiling(lab: &Lab, berth: &str) {
@@ -91,8 +92,9 @@ fn ext4_grows_online_or_where_the_kernel_forbids_that_at_its_next_mount() {
         // Past the test's capture, so that it shows when the test passes.
         let warning = b"NOT TESTED: ext4's online growth, since this machine withholds CAP_SYS_RESOURCE\n";
         std::io::Write::write_all(&mut std::io::stderr(), warning).unwrap();
-        let status = lab.wait_status("the failure to show", |status| shows(status, "etcd-0", "failed"));
-        assert!(status.is_healthy() && status.mentions("mount"), "{}", status.text);
+        lab.wait_status("the failure to show, in a healthy cluster", |status| {
+            shows(status, "etcd-0", "failed") && status.is_healthy() && status.mentions("mount")
+        });
         writer.wait_for_more(20);
         lab.assert_untouched(&member);
         reboot(&lab, before.leader().instance());

@@ -51,9 +51,7 @@ fn up_gives_a_cluster_that_the_client_hosts_tools_reach() {
 #[test]
 fn an_up_that_fails_says_why_and_leaves_nothing() {
     let script = Script::new();
-    let said = script
-        .lab(&["up", "--parameter", "ExtraUserData=echo no luck; exit 1", "--parameter", "CreateTimeout=3"])
-        .failed();
+    let said = script.lab(&["up", "--parameter", "ExtraUserData=echo no luck; exit 1"]).failed();
     assert!(said.contains("user-data: no luck") && said.contains("the stack failed"), "{said}");
     assert_eq!(script.0.path().read_dir().unwrap().count(), 0);
 }

@@ -34,5 +34,5 @@ fn a_sole_old_member_outlasts_an_abort_and_the_deletion_of_the_stack() {
     lab.berth(&["migrate", "abort", "--yes"]).ok();
     lab.berth(&["destroy", "--delete-data", "--confirm", CLUSTER]).ok();
     assert!(lab.object("lab/record.json").is_none() && lab.object("lab/pki/authorities.json").is_none());
-    assert!(lab.serves(endpoint));
+    lab.wait_until("the old member to serve", || lab.serves(endpoint));
 }

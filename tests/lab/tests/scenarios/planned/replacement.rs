@@ -21,7 +21,8 @@ fn a_terminated_leader_serves_in_its_hook_until_a_successor_waits() {
     // The grace is for a group that launches nothing, and does not run out while an instance is on its way.
     lab.wait_until("five heartbeats", || calls_by(&lab, leader.instance(), HEARTBEAT).len() >= 5);
     assert_eq!(lab.instance(leader.instance()).lifecycle.as_deref(), Some("Terminating:Wait"));
-    assert!(lab.serves(leader.endpoint()) && record(&lab)["turn"].is_null());
+    lab.wait_until("the leaver to serve", || lab.serves(leader.endpoint()));
+    assert!(record(&lab)["turn"].is_null());
     lab.assert_untouched(&everyone);
 
     lab.define_image(DEFAULT_IMAGE, Image::default());
@@ -105,7 +106,7 @@ fn a_launch_hook_is_completed_when_the_member_serves() {
     resume(&lab);
     lab.wait_until("the refresh to succeed", || refresh().contains("Successful"));
     assert_eq!(wait_handed_over(&lab, [old]).berth(&old.name).instance(), new);
-    let [outage] = &witness.outages(&lab)[..] else { panic!("not one outage") };
+    let [outage] = &witness.wait_for_outages(&lab, 1)[..] else { panic!("not one outage") };
     assert!(calls_by(&lab, &new, "CompleteLifecycleAction")[0].time.as_millisecond() >= outage.ended.as_millisecond());
     lab.assert_untouched(&unconcerned);
     writer.finish();

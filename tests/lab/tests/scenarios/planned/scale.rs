@@ -22,9 +22,11 @@ fn scale(lab: &Lab, members: usize) -> Status {
 /// Asserts that the member was removed as a follower, and before its holder let go of anything.
 #[track_caller]
 fn assert_departed(lab: &Lab, witness: &Witness, seen_from: &str, leaver: &BerthStatus) {
-    let memberships = witness.memberships(lab, seen_from);
-    let last = memberships.iter().rposition(|it| it.voters.contains(leaver.member_id.as_ref().unwrap())).unwrap();
-    let removed = memberships[last + 1].since;
+    let removed = lab.wait_for(&format!("the journal to have {}'s removal", leaver.name), || {
+        let memberships = witness.memberships(lab, seen_from);
+        let last = memberships.iter().rposition(|it| it.voters.contains(leaver.member_id.as_ref().unwrap()))?;
+        memberships.get(last + 1).map(|next| next.since)
+    });
     assert!(calls_by(lab, leaver.instance(), "DetachVolume")[0].time.as_millisecond() >= removed.as_millisecond());
     let log = lab.journal_of(leaver.instance());
     let role = log.iter().rfind(|entry| entry.time < removed && entry.message.contains(" became ")).unwrap();
@@ -116,6 +118,8 @@ fn a_learner_whose_instance_dies_is_removed_by_the_next_newcomer_or_resumed_by_a
     lab.fault(FaultKind::PowerOff, &[first]);
     lab.wait_until("the second newcomer to take the orphan's place", || runs_learner(second));
     let (resumed, dead) = (member_of(second), lab.holder(second).unwrap());
+    // Until etcd has synced its log there is nothing to resume, and the successor joins afresh.
+    lab.wait_for_log(&dead, "starting local member");
     lab.fault(FaultKind::PowerOff, &[second]);
     lab.wait_for_new_holder(second, &dead);
     assert!(witness.memberships(&lab, &observer).iter().all(|membership| membership.voters.len() == 3));

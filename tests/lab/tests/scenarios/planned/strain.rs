@@ -65,6 +65,9 @@ fn a_restart_and_a_replacement_wait_for_a_member_that_is_still_catching_up() {
     lab.heal();
     rotation.wait().ok();
     wait_handed_over(&lab, [leader, slow]);
+    lab.wait_until("the journal to have the restart", || {
+        witness.outages(&lab).iter().any(|it| it.berth == restarting.name)
+    });
     let order = witness.assert_took_turns(&lab);
     assert!(order.contains(&leader.name) && order.contains(&restarting.name), "{order:?}");
     let caught_up = lab.wait_for_log(&successor, SERVING).time;

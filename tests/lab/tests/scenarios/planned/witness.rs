@@ -53,11 +53,19 @@ impl Witness {
         stops.map(outage).collect()
     }
 
+    /// Waits until the journal, which trails, has at least this many outages and the end of each.
+    #[track_caller]
+    pub fn wait_for_outages(&self, lab: &Lab, count: usize) -> Vec<Outage> {
+        lab.wait_for(&format!("the journal to have {count} or more outages, and the end of each"), || {
+            Some(self.outages(lab)).filter(|all| all.len() >= count && all.iter().all(|it| it.ended < Timestamp::MAX))
+        })
+    }
+
     /// Asserts that no two members were ever down together and that none was stopped while it led. Returns the berths
     /// in the order in which they were stopped.
     #[track_caller]
     pub fn assert_took_turns(&self, lab: &Lab) -> Vec<String> {
-        let outages = self.outages(lab);
+        let outages = self.wait_for_outages(lab, 0);
         assert!(outages.windows(2).all(|pair| pair[0].ended < pair[1].began), "outages overlap: {outages:#?}");
         assert!(outages.iter().all(|outage| !outage.was_leading), "a leader was stopped: {outages:#?}");
         outages.into_iter().map(|outage| outage.berth).collect()

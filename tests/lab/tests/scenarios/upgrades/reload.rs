@@ -62,15 +62,16 @@ fn a_finished_upgrade_goes_back_by_a_switch_that_a_watch_outlives_and_can_be_mad
     let lab = setup().up();
     let (clients, before) = (Clients::start(&lab), lab.wait_healthy());
     let seen = tempfile::NamedTempFile::new_in("/var/tmp").unwrap();
-    let watch = format!("exec etcdctl watch /watched --rev 1 >{}", seen.path().display());
+    // etcdctl gives up when its member stops or has no leader. A watch from the start would fail for good if the history
+    // were compacted, and so would any that a client resumes.
+    let watch = format!("while sleep 0.2; do etcdctl watch /watched --rev 1 >{} || true; done", seen.path().display());
     let _watcher = lab.spawn(&["bash", "-ec", &watch]);
     let mut events = String::new();
     let mut assert_watched = |value: &str| {
         lab.etcdctl(&["put", "/watched", value]).ok();
         events += &format!("PUT\n/watched\n{value}\n");
-        let read = || std::fs::read_to_string(seen.path()).unwrap();
-        lab.wait_until(&format!("the watch to see {value}"), || read().ends_with(&format!("{value}\n")));
-        assert_eq!(read(), events);
+        let read = || std::fs::read_to_string(seen.path()).ok().filter(|text| text.ends_with(&format!("{value}\n")));
+        assert_eq!(lab.wait_for(&format!("the watch to see {value}"), read), events);
     };
 
     want(&lab, &BERTHS, NEW);

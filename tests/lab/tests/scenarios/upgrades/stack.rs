@@ -62,8 +62,8 @@ fn a_member_that_fails_on_the_new_version_goes_back_and_so_does_its_stack() {
     let stack = update(&lab, &[("ImageId", OTHER_IMAGE), ("EtcdVersion", &version)]);
     assert_eq!(stack.status, "UPDATE_ROLLBACK_COMPLETE");
     assert_says(stack.failure.as_ref().unwrap(), &["Received FAILURE signal"]);
-    assert_says(&said_anywhere(&lab, "signal FAILURE to the group")[0].message, &["has halted", "etcd-0's etcd ended"]);
-    assert_eq!(said_anywhere(&lab, "has opened the proven backup").len(), 1);
+    assert_says(&wait_said(&lab, "signal FAILURE to the group")[0].message, &["has halted", "etcd-0's etcd ended"]);
+    assert_eq!(wait_said(&lab, "has opened the proven backup").len(), 1);
     wait_settled(&lab, OLD);
     assert_back_whole(&lab, &before);
     lab.assert_untouched(&others);

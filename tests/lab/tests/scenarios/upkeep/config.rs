@@ -7,6 +7,7 @@ use crate::planned::witness::Witness;
 const NEEDS_A_FILE: &str = "--auth-token=jwt,priv-key=/etc/token.key,sign-method=HS256";
 
 fn assert_bad_configs_are_refused(lab: &Lab, host: &str) {
+    lab.wait_for_log(host, "berth agent started");
     let (everyone, starts) = (lab.bystanders(&BERTHS), said(lab, host, "berth agent started").len());
     let agent = lab.pid_of(host, "berth");
     for (config, words) in [("etcd.quotta = '1GiB'", "quotta"), ("etcd.peer_port = 2480", "change etcd.peer_port")] {
@@ -36,6 +37,7 @@ fn a_changed_config_goes_round_one_member_at_a_time_and_a_bad_one_stops_at_the_f
     let (witness, good) = (Witness::from_now(), "etcd.quota = '1GiB'\netcd.metrics_port = 2481");
     reload_all(&lab, good);
     wait_for_quota(&lab, 1024 * MIB);
+    witness.wait_for_outages(&lab, 3);
     assert_each_once(witness.assert_took_turns(&lab));
 
     let witness = Witness::from_now();
@@ -45,6 +47,7 @@ fn a_changed_config_goes_round_one_member_at_a_time_and_a_bad_one_stops_at_the_f
     wait_at_rest(&lab);
     let pids = etcd_pids(&lab, &BERTHS);
     lab.holds_for(A_WHILE, "no member tries again", || etcd_pids(&lab, &BERTHS) == pids);
+    witness.wait_for_outages(&lab, 1);
     assert_eq!(witness.assert_took_turns(&lab).len(), 1);
     wait_for_quota(&lab, 1024 * MIB);
 
@@ -54,6 +57,7 @@ fn a_changed_config_goes_round_one_member_at_a_time_and_a_bad_one_stops_at_the_f
     }
     lab.berth(&["config", "retry", "--yes"]).ok();
     wait_for_argument(&lab, NEEDS_A_FILE);
+    witness.wait_for_outages(&lab, 3);
     assert_each_once(witness.assert_took_turns(&lab));
     assert_back_whole(&lab, &before);
     writer.finish();

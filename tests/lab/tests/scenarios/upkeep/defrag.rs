@@ -67,7 +67,7 @@ fn a_long_defragmentation_is_neither_killed_nor_fenced_nor_repeated() {
     wait_at_rest(&lab);
     lab.assert_untouched(&everyone);
     assert!(lab.record()["last_fence"].is_null());
-    let stalls = stalls_in_turn(&lab);
+    let stalls = stalls_of_all(&lab);
     let longest = stalls.iter().map(|stall| stall.ended.duration_since(stall.began)).max().unwrap();
     assert_each_once(stalls.into_iter().map(|stall| stall.berth).collect());
     let gap = writer.finish().longest_gap;

@@ -110,6 +110,14 @@ fn stalls_in_turn(lab: &Lab) -> Vec<Stall> {
     stalls
 }
 
+/// The same once the journal, which trails, has a whole defragmentation of every member.
+fn stalls_of_all(lab: &Lab) -> Vec<Stall> {
+    for berth in BERTHS {
+        lab.wait_for_log(berth, "finished defragment\"");
+    }
+    stalls_in_turn(lab)
+}
+
 #[track_caller]
 fn assert_each_once(mut berths: Vec<String>) {
     berths.sort();

@@ -41,7 +41,8 @@ fn a_closed_window_holds_restarts_defragmentation_and_scale_in_but_no_repair() {
     wait_for_quota(&lab, 1024 * MIB);
     lab.wait_until("every database to shrink", || all_are_small(&lab, &before));
     wait_at_rest(&lab);
-    assert_each_once(stalls_in_turn(&lab).into_iter().map(|stall| stall.berth).collect());
+    assert_each_once(stalls_of_all(&lab).into_iter().map(|stall| stall.berth).collect());
+    witness.wait_for_outages(&lab, 2);
     // The repair has brought the new quota in.
     assert_eq!(witness.assert_took_turns(&lab).len(), 2);
 
