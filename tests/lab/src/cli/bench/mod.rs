@@ -4,6 +4,7 @@ mod backups;
 mod figures;
 mod folding;
 mod healing;
+mod idle;
 mod lone_etcd;
 mod upgrades;
 
@@ -29,7 +30,7 @@ pub struct Options {
     /// Runs of each benchmark but backup-memory [default: 9 of failover and handover, 30 of backup-cost, 3 of the others]
     #[arg(long, value_parser = clap::value_parser!(u16).range(1..=1000))]
     runs: Option<u16>,
-    /// Multiply the history that is folded, the database that is backed up or upgraded, and the time under load
+    /// Multiply the history that is folded, the database that is backed up or upgraded, and the time under load or idle
     #[arg(long, default_value_t = 1.0, value_parser = scale, value_name = "FACTOR")]
     scale: f64,
     /// Print one JSON object for each benchmark
@@ -66,6 +67,8 @@ enum Benchmark {
     LostCluster,
     /// Write throughput with continuous backup and without
     BackupCost,
+    /// The memory, CPU and calls to EC2 and Auto Scaling of an idle agent, with backups on
+    Idle,
 }
 
 /// One benchmark, as it was asked for.
@@ -98,6 +101,7 @@ pub fn run(options: &Options) {
             Benchmark::BackupMemory => must(backups::memory(run)),
             Benchmark::LostCluster => backups::loss(run),
             Benchmark::BackupCost => must(backups::cost(run)),
+            Benchmark::Idle => must(idle::run(run)),
         };
         if options.json {
             let mut object = figures.to_json();
