@@ -1,86 +1,154 @@
-//! Takes a busy watch's messages in batches. etcd sends one for each revision, and being woken for each costs more than
-//! all the rest of a backup. They wait in the socket, so etcd sees a watcher that keeps up.
+//! Takes a watch's messages in batches. etcd sends one for each revision, and being woken for each costs more than all
+//! the rest of a backup. They wait in the socket, so etcd sees a watcher that keeps up.
 
 use std::io;
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
-use tokio::net::TcpStream;
-use tokio::time::{Instant, sleep};
+use nix::errno::Errno;
+use nix::sys::socket::{MsgFlags, Shutdown, recv, send, shutdown};
+use tokio::io::unix::AsyncFd;
+use tokio::io::{AsyncRead, AsyncWrite, Interest, ReadBuf};
+use tokio::time::{Instant, Sleep, sleep};
 
-/// It is also how much later than it came a revision may be dated.
-const PAUSE: Duration = Duration::from_millis(25);
-/// So many messages within two pauses make a watch busy.
-const BUSY_FROM: u32 = 16;
-/// This much ends the socket's silence even during a pause.
-const BATCH_BYTES: libc::c_int = 256 << 10;
+/// The socket and etcd's own queues hold some 300 messages. It is also how much later a revision may be dated.
+const PAUSE: Duration = Duration::from_millis(5);
+/// About what a unix socket holds. A batch this large shows that the pauses hold the member back.
+const FULL_BATCH_BYTES: usize = 192 << 10;
+const WITHOUT_PAUSES: Duration = Duration::from_millis(100);
 
-pub struct Batching {
-    socket: Socket,
-    counted_since: Instant,
-    messages: u32,
+/// A socket that pauses whenever it has been read empty.
+pub struct Batched {
+    /// Wakes the writer only.
+    socket: AsyncFd<OwnedFd>,
+    wait: Wait,
+    batch_bytes: usize,
+    pauses_from: Instant,
 }
 
-/// Of the channel's present connection, if that is TCP. No other kind can be told to wake its reader less.
-#[derive(Clone, Default)]
-pub struct Socket(Arc<Mutex<Option<OwnedFd>>>);
+enum Wait {
+    /// Not until the socket is empty.
+    None,
+    /// The kernel has nobody to wake meanwhile.
+    Pause(Pin<Box<Sleep>>),
+    Input(AsyncFd<OwnedFd>),
+}
 
-impl Socket {
-    pub fn set(&self, stream: &TcpStream) -> io::Result<()> {
-        *self.0.lock().unwrap_or_else(PoisonError::into_inner) = Some(stream.as_fd().try_clone_to_owned()?);
+fn register(socket: OwnedFd, interest: Interest) -> io::Result<AsyncFd<OwnedFd>> {
+    // SAFETY: it owns the descriptor, and nothing here takes that out or replaces it.
+    Ok(unsafe { AsyncFd::register_with_interest(socket, interest) }?)
+}
+
+impl Batched {
+    /// The socket must not block.
+    pub fn new(socket: impl Into<OwnedFd>) -> io::Result<Self> {
+        let socket = register(socket.into(), Interest::WRITABLE)?;
+        Ok(Self { socket, wait: Wait::None, batch_bytes: 0, pauses_from: Instant::now() })
+    }
+
+    fn end_batch(&mut self) -> io::Result<()> {
+        let (bytes, now) = (std::mem::take(&mut self.batch_bytes), Instant::now());
+        if bytes >= FULL_BATCH_BYTES {
+            self.pauses_from = now + WITHOUT_PAUSES;
+        }
+        if bytes > 0 && now >= self.pauses_from {
+            self.wait = Wait::Pause(Box::pin(sleep(PAUSE)));
+        } else if !matches!(self.wait, Wait::Input(_)) {
+            self.wait = Wait::Input(register(self.socket.get_ref().try_clone()?, Interest::READABLE)?);
+        }
         Ok(())
     }
 }
 
-impl Batching {
-    pub fn new() -> Self {
-        Self { socket: Socket::default(), counted_since: Instant::now(), messages: 0 }
-    }
-
-    pub fn socket(&self) -> Socket {
-        self.socket.clone()
-    }
-
-    pub fn count_message(&mut self) {
-        self.messages = self.messages.saturating_add(1);
-    }
-
-    /// For when no message is waiting.
-    pub async fn pause_if_busy(&mut self) {
-        let is_recent = self.counted_since.elapsed() < PAUSE * 2;
-        if is_recent && self.messages < BUSY_FROM {
-            return;
-        }
-        (self.counted_since, self.messages) = (Instant::now(), 0);
-        if is_recent {
-            let _silence = Silence::begin(self);
-            sleep(PAUSE).await;
-        }
-    }
-
-    /// Should it fail, the agent is only woken more often.
-    fn wake_at(&self, bytes: libc::c_int) {
-        if let Some(socket) = &*self.socket.0.lock().unwrap_or_else(PoisonError::into_inner) {
-            let (value, size) = ((&raw const bytes).cast(), size_of_val(&bytes) as libc::socklen_t);
-            // SAFETY: the descriptor is open, and the pointer is to an int of that size. nix lacks this option.
-            unsafe { libc::setsockopt(socket.as_raw_fd(), libc::SOL_SOCKET, libc::SO_RCVLOWAT, value, size) };
+impl AsyncRead for Batched {
+    fn poll_read(self: Pin<&mut Self>, context: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
+        let this = self.get_mut();
+        loop {
+            let input = match &mut this.wait {
+                Wait::None => None,
+                Wait::Pause(pause) => {
+                    ready!(pause.as_mut().poll(context));
+                    None
+                }
+                Wait::Input(input) => Some(ready!(input.poll_read_ready(context))?),
+            };
+            match recv(this.socket.as_raw_fd(), buffer.initialize_unfilled(), MsgFlags::empty()) {
+                Err(Errno::EAGAIN) => {
+                    if let Some(mut input) = input {
+                        input.clear_ready();
+                    }
+                    this.end_batch()?;
+                }
+                read => {
+                    let count = read?;
+                    buffer.advance(count);
+                    this.batch_bytes += count;
+                    return Poll::Ready(Ok(()));
+                }
+            }
         }
     }
 }
 
-/// When it ends, the kernel tells of what has come meanwhile.
-struct Silence<'a>(&'a Batching);
+impl AsyncWrite for Batched {
+    fn poll_write(self: Pin<&mut Self>, context: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+        loop {
+            let mut room = ready!(self.socket.poll_write_ready(context))?;
+            if let Ok(written) = room.try_io(|socket| Ok(send(socket.as_raw_fd(), bytes, MsgFlags::MSG_NOSIGNAL)?)) {
+                return Poll::Ready(written);
+            }
+        }
+    }
 
-impl<'a> Silence<'a> {
-    fn begin(batching: &'a Batching) -> Self {
-        batching.wake_at(BATCH_BYTES);
-        Self(batching)
+    fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn poll_shutdown(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Poll::Ready(shutdown(self.socket.as_raw_fd(), Shutdown::Write).map_err(Into::into))
     }
 }
 
-impl Drop for Silence<'_> {
-    fn drop(&mut self) {
-        self.0.wake_at(1);
+#[cfg(test)]
+mod tests {
+    use futures::FutureExt;
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
+    use super::*;
+
+    fn pair() -> (Batched, tokio::net::UnixStream) {
+        let (ours, theirs) = tokio::net::UnixStream::pair().unwrap();
+        (Batched::new(ours.into_std().unwrap()).unwrap(), theirs)
+    }
+
+    #[tokio::test]
+    async fn more_than_the_socket_holds_passes_both_ways_to_its_end() {
+        let (ours, mut theirs) = pair();
+        let ((mut reader, mut writer), (mut from, mut to)) = (tokio::io::split(ours), theirs.split());
+        let (sent, mut echoed) = (Vec::from_iter((0..3_000_000_u32).map(|number| (number % 251) as u8)), Vec::new());
+        let send = async { writer.write_all(&sent).await.and(writer.shutdown().await) };
+        let echo = async { tokio::io::copy(&mut from, &mut to).await.and(to.shutdown().await) };
+        tokio::try_join!(send, echo, reader.read_to_end(&mut echoed)).unwrap();
+        assert!(echoed == sent);
+    }
+
+    #[tokio::test]
+    async fn a_small_batch_is_followed_by_a_pause_and_silence_or_a_full_batch_is_not() {
+        let (mut ours, mut theirs) = pair();
+        assert!(ours.read_u8().now_or_never().is_none());
+        assert!(matches!(ours.wait, Wait::Input(_)));
+
+        theirs.write_u8(7).await.unwrap();
+        assert_eq!(ours.read_u8().await.unwrap(), 7);
+        assert!(ours.read_u8().now_or_never().is_none());
+        assert!(matches!(ours.wait, Wait::Pause(_)));
+
+        theirs.write_u8(8).await.unwrap();
+        assert_eq!(ours.read_u8().await.unwrap(), 8);
+        ours.batch_bytes = FULL_BATCH_BYTES;
+        assert!(ours.read_u8().now_or_never().is_none());
+        assert!(matches!(ours.wait, Wait::Input(_)));
     }
 }

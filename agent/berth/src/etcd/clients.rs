@@ -10,7 +10,7 @@ use etcd_client::{Certificate, Client, ConnectOptions, Identity, TlsOptions};
 use tonic::transport::Channel;
 
 use super::error::CallError;
-use super::route::Route;
+use super::route;
 
 /// What the agent shows to members and trusts them by, as PEM.
 #[derive(Clone, PartialEq, Eq)]
@@ -61,14 +61,14 @@ impl Clients {
     }
 
     /// A bare connection to the local member, made when it is first used.
-    pub fn local_route(&self) -> Result<Route, CallError> {
+    pub fn local_channel(&self) -> Result<Channel, CallError> {
         let credentials = self.current().credentials.clone();
         let url = address_of(None).client_url(&self.config);
         let mut endpoint = Channel::from_shared(url).map_err(etcd_client::Error::from)?;
         if let Some(tls) = self.tls(None, credentials.as_ref())? {
             endpoint = endpoint.tls_config(tls).map_err(etcd_client::Error::from)?;
         }
-        Ok(Route::port(&endpoint, (Ipv4Addr::LOCALHOST, self.config.etcd.client_port).into()))
+        Ok(route::by_port(&endpoint, (Ipv4Addr::LOCALHOST, self.config.etcd.client_port).into()))
     }
 
     fn tls(&self, via: Option<&Host>, credentials: Option<&Credentials>) -> Result<Option<TlsOptions>, CallError> {

@@ -14,7 +14,7 @@ use super::Members;
 use super::error::{Answer, CallError};
 use super::local::metrics_fault;
 use super::probe::READ_KEY;
-use super::route::Route;
+use super::route;
 use super::watch::Watch;
 use crate::host::Paths;
 
@@ -84,8 +84,8 @@ impl Feed {
 
     /// Through the member's socket if that serves, and otherwise through its client port.
     pub fn watch(&self, after: i64) -> Result<Watch, Fault> {
-        let port = self.members.clients.local_route().map_err(|error| error.into_fault("watching etcd".into()))?;
-        Ok(Watch::new(Route::socket(Paths::default().etcd_socket()), port, self.cluster_id, after))
+        let port = self.members.clients.local_channel().map_err(|error| error.into_fault("watching etcd".into()))?;
+        Ok(Watch::new(route::by_socket(Paths::default().etcd_socket()), port, self.cluster_id, after))
     }
 
     pub async fn snapshot(&self) -> Result<SnapshotStream, Fault> {

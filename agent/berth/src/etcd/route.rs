@@ -1,6 +1,5 @@
 //! The two ways by which a watch reaches the local member. Each connects when it is first used.
 
-use std::io;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 
@@ -8,37 +7,22 @@ use hyper_util::rt::TokioIo;
 use tokio::net::{TcpStream, UnixStream};
 use tonic::transport::{Channel, Endpoint};
 
-use super::batching::Batching;
+use super::batching::Batched;
 
-pub struct Route {
-    pub channel: Channel,
-    pub batching: Batching,
+/// A message costs etcd half as much here as on a TLS port, where gRPC passes through Go's HTTP server. But the agent
+/// has no name here, which etcd's auth demands, and older releases have no socket.
+pub fn by_socket(path: PathBuf) -> Channel {
+    let connector = tower::service_fn(move |_| {
+        let path = path.clone();
+        async move { Batched::new(UnixStream::connect(path).await?.into_std()?).map(TokioIo::new) }
+    });
+    Endpoint::from_static("http://localhost").connect_with_connector_lazy(connector)
 }
 
-impl Route {
-    /// A message costs etcd half as much here as on a TLS port, where gRPC passes through Go's HTTP server. But the
-    /// agent has no name here, which etcd's auth demands, and older releases have no socket.
-    pub fn socket(path: PathBuf) -> Self {
-        let connector = tower::service_fn(move |_| {
-            let path = path.clone();
-            async move { UnixStream::connect(path).await.map(TokioIo::new) }
-        });
-        let channel = Endpoint::from_static("http://localhost").connect_with_connector_lazy(connector);
-        Self { channel, batching: Batching::new() }
-    }
-
-    pub fn port(endpoint: &Endpoint, address: SocketAddr) -> Self {
-        let batching = Batching::new();
-        let socket = batching.socket();
-        let connector = tower::service_fn(move |_| {
-            let socket = socket.clone();
-            async move {
-                let stream = TcpStream::connect(address).await?;
-                stream.set_nodelay(true)?;
-                socket.set(&stream)?;
-                Ok::<_, io::Error>(TokioIo::new(stream))
-            }
-        });
-        Self { channel: endpoint.connect_with_connector_lazy(connector), batching }
-    }
+pub fn by_port(endpoint: &Endpoint, address: SocketAddr) -> Channel {
+    endpoint.connect_with_connector_lazy(tower::service_fn(move |_| async move {
+        let stream = TcpStream::connect(address).await?;
+        stream.set_nodelay(true)?;
+        Batched::new(stream.into_std()?).map(TokioIo::new)
+    }))
 }

@@ -6,16 +6,14 @@
 use std::collections::VecDeque;
 
 use berth_core::model::{ClusterId, Fault};
-use futures::{FutureExt, StreamExt, stream};
+use futures::{StreamExt, stream};
 use prost::Message;
 use prost::bytes::Bytes;
-use tokio::task::unconstrained;
 use tonic::codec::{Codec, DecodeBuf, Decoder, EncodeBuf, Encoder};
 use tonic::transport::Channel;
 use tonic::{Code, Request, Status, Streaming};
 
 use super::error::CallError;
-use super::route::Route;
 
 const MESSAGE_BYTES_MAX: usize = 16 << 20;
 const DELETE: i32 = 1;
@@ -115,9 +113,9 @@ pub enum WatchEnd {
 }
 
 pub struct Watch {
-    route: Route,
+    route: Channel,
     /// What to try when the route fails.
-    fallback: Option<Route>,
+    fallback: Option<Channel>,
     cluster_id: ClusterId,
     responses: Option<Streaming<WatchResponse>>,
     /// Off until a message is too large, since etcd's time to cut one grows with the square of its events.
@@ -131,7 +129,7 @@ pub struct Watch {
 }
 
 impl Watch {
-    pub(super) fn new(route: Route, fallback: Route, cluster_id: ClusterId, after: i64) -> Self {
+    pub(super) fn new(route: Channel, fallback: Channel, cluster_id: ClusterId, after: i64) -> Self {
         let events = VecDeque::new();
         Self {
             route,
@@ -187,18 +185,9 @@ impl Watch {
     async fn receive(&mut self) -> Result<WatchResponse, Status> {
         let responses = match &mut self.responses {
             Some(responses) => responses,
-            None => self.responses.insert(open(self.route.channel.clone(), self.position, self.fragments).await?),
+            None => self.responses.insert(open(self.route.clone(), self.position, self.fragments).await?),
         };
-        // Tokio makes a task that has run for long yield, which must not look like an empty stream.
-        let message = match unconstrained(responses.message()).now_or_never() {
-            Some(message) => message,
-            None => {
-                self.route.batching.pause_if_busy().await;
-                responses.message().await
-            }
-        };
-        self.route.batching.count_message();
-        message?.ok_or_else(|| Status::unavailable("the member ended the watch"))
+        responses.message().await?.ok_or_else(|| Status::unavailable("the member ended the watch"))
     }
 
     fn take(&mut self, response: WatchResponse) -> Result<(), WatchEnd> {
