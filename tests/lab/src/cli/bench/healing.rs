@@ -6,7 +6,7 @@ use super::{Figures, IMPATIENT, Run};
 use crate::harness::{FaultKind, Lab, Order};
 
 /// What the agent logs first.
-const AGENT_STARTED: &str = "berth agent started";
+pub const AGENT_STARTED: &str = "berth agent started";
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Event {

@@ -1,13 +1,17 @@
 //! `berth-lab bench`: how fast the agent is, and what its backups cost.
 
 mod backups;
+mod chart;
 mod figures;
 mod folding;
 mod healing;
 mod idle;
 mod lone_etcd;
+mod replacement;
+mod throughput;
 mod upgrades;
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -16,6 +20,7 @@ use serde::Serialize;
 
 use self::figures::Figures;
 use self::healing::Event;
+use self::throughput::Without;
 use crate::harness::{Pacing, Setup, must};
 use crate::spec::LabSpec;
 
@@ -27,7 +32,7 @@ pub struct Options {
     /// What to measure [default: all]
     #[arg(value_enum)]
     benchmarks: Vec<Benchmark>,
-    /// Runs of each benchmark but backup-memory [default: 9 of failover and handover, 30 of backup-cost, 3 of the others]
+    /// Runs of each benchmark but backup-memory [default: 10 of failover, handover and replacement, 30 of backup-cost and overhead, 3 of the others]
     #[arg(long, value_parser = clap::value_parser!(u16).range(1..=1000))]
     runs: Option<u16>,
     /// Multiply the history that is folded, the database that is backed up or upgraded, and the time under load or idle
@@ -36,6 +41,9 @@ pub struct Options {
     /// Print one JSON object for each benchmark
     #[arg(long)]
     json: bool,
+    /// Draw where the time of `replacement` goes, as SVG
+    #[arg(long, value_name = "FILE")]
+    chart: Option<PathBuf>,
     #[command(flatten)]
     spec: LabSpec,
 }
@@ -47,6 +55,8 @@ enum Benchmark {
     Failover,
     /// The same after a termination, when the replacement also waits for the old holder's shutdown
     Handover,
+    /// The same from a free volume, beside a script that knows every answer and a model of kube-aws's sleeps
+    Replacement,
     /// The longest gap between acknowledged writes while all instances are replaced, with a 100 ms deadline
     Roll,
     /// From a holder's hang to its termination by its peers
@@ -67,6 +77,8 @@ enum Benchmark {
     LostCluster,
     /// Write throughput with continuous backup and without
     BackupCost,
+    /// Write throughput and latency with the agents and their backups, and with the agents stopped
+    Overhead,
     /// The memory, CPU and calls to EC2 and Auto Scaling of an idle agent, with backups on
     Idle,
 }
@@ -83,14 +95,15 @@ pub fn run(options: &Options) {
     for &benchmark in chosen {
         let value = benchmark.to_possible_value().unwrap_or_default();
         let runs = options.runs.unwrap_or(match benchmark {
-            Benchmark::Failover | Benchmark::Handover => 9,
-            Benchmark::BackupCost => 30,
+            Benchmark::Failover | Benchmark::Handover | Benchmark::Replacement => 10,
+            Benchmark::BackupCost | Benchmark::Overhead => 30,
             _ => 3,
         });
         let run = &Run { name: value.get_name(), runs: runs.into(), options };
         let figures = match benchmark {
             Benchmark::Failover => healing::run(run, Event::Failover),
             Benchmark::Handover => healing::run(run, Event::Handover),
+            Benchmark::Replacement => must(replacement::run(run)),
             Benchmark::Roll => healing::run(run, Event::Roll),
             Benchmark::Fence => healing::run(run, Event::Fence),
             Benchmark::LostVolume => healing::run(run, Event::LostVolume),
@@ -100,7 +113,8 @@ pub fn run(options: &Options) {
             Benchmark::FoldTenfold => must(folding::tenfold(run)),
             Benchmark::BackupMemory => must(backups::memory(run)),
             Benchmark::LostCluster => backups::loss(run),
-            Benchmark::BackupCost => must(backups::cost(run)),
+            Benchmark::BackupCost => must(throughput::compare(run, Without::Backups)),
+            Benchmark::Overhead => must(throughput::compare(run, Without::Agents)),
             Benchmark::Idle => must(idle::run(run)),
         };
         if options.json {
