@@ -67,7 +67,8 @@ impl Args {
 
 pub(super) async fn run(choice: &Choice, args: &Args) -> Result<ExitCode> {
     let target = Target::connect(choice).await?;
-    let (record, _) = target.record().await?;
+    let way_out = "cannot learn the endpoints (without the bucket, run plain etcdctl with a client's certificate)";
+    let (record, _) = target.record().await.context(way_out)?;
     let endpoints = endpoints(&record, args.berth)?;
     let authorities = match endpoints.starts_with("https:") && !args.has_flag("cert") {
         false => None,

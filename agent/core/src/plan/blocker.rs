@@ -115,6 +115,7 @@ blockers! {
     "other_learner" OtherLearner { member: MemberId } => "learner {member} is joining first";
     "catching_up" CatchingUp => "the new member is catching up as a learner";
     "starting" Starting => "etcd is starting";
+    "stalled" Stalled => "etcd runs, and has stopped serving";
     "etcd_exited" EtcdExited { death: EtcdDeath, status: String }
         => "etcd ended with {status} ({death}); see `journalctl -u berth-etcd`";
     "etcd_rejects" EtcdRejects { cause: String } => "the local etcd rejects the agent: {cause}";

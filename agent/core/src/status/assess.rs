@@ -84,6 +84,11 @@ impl Status {
             Health::Healthy | Health::Degraded if voters.count_serving() >= majority(voters.count()) => Writes::Work,
             _ => Writes::Unknown,
         };
+        let is_lost = berths.iter().filter(|row| row.has_data()).count() + old_members.len() < majority(voters.count());
+        let outlook = match voters.outlook() {
+            Some(_) if is_lost && writes == Writes::Fail => Some("Waiting will not bring writes back.".to_owned()),
+            outlook => outlook,
+        };
         let setup = holders.fresh().find_map(|(_, aged)| aged.report.setup.as_ref());
 
         Self {
@@ -92,7 +97,7 @@ impl Status {
             health,
             summary,
             problems,
-            outlook: voters.outlook().filter(|_| !is_unborn && !is_unseen && stalled.is_none() && refusal.is_none()),
+            outlook: outlook.filter(|_| !is_unborn && !is_unseen && stalled.is_none() && refusal.is_none()),
             epoch: record.map(|record| record.epoch.number),
             cluster_id: record.and_then(Record::cluster_id),
             size: record.map(|record| record.size),

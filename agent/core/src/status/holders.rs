@@ -89,10 +89,11 @@ impl<'a> Holders<'a> {
             .clone()
             .filter_map(|aged| Some((aged, aged.report.peers.iter().find(|peer| Some(peer.id) == member)?.serving?)))
             .collect();
-        // A member without quorum lists no peers. If it is the only witness, it has found none that serves.
-        if sightings.is_empty() {
-            let cut_off = others.filter(|aged| self.member_in(aged).is_some() && waits_for_quorum(aged));
-            sightings.extend(cut_off.map(|aged| (aged, false)));
+        // A member without quorum lists no peers. If it is the only witness left, it has found none that serves.
+        let cut_off = others.filter(|aged| self.member_in(aged).is_some() && waits_for_quorum(aged));
+        let have_fallen_silent = sightings.iter().all(|(aged, _)| aged.is_overdue());
+        if sightings.is_empty() || (have_fallen_silent && cut_off.clone().any(|aged| !aged.is_overdue())) {
+            sightings = cut_off.map(|aged| (aged, false)).collect();
         }
         let Some(own) = own else {
             // etcd outlives its agent, so its peers' word is enough.

@@ -220,6 +220,11 @@ impl BerthStatus {
         self.waiting_code.as_deref() == Some("defragmenting")
     }
 
+    /// As far as anybody has said.
+    pub fn has_data(&self) -> bool {
+        self.other_volume.is_none() && self.damage.is_none()
+    }
+
     /// Its holder's notice with one of these codes.
     pub fn notice(&self, codes: &[&str]) -> Option<&Reason> {
         self.notices.iter().find(|notice| codes.contains(&notice.code.as_str()))

@@ -199,6 +199,16 @@ fn a_sole_survivor_that_waits_for_quorum_is_believed_though_it_lists_no_peers() 
     scene.report(0, 0).waiting = waits("no_quorum");
     assert_eq!(scene.status().health, Health::Degraded);
 
+    // The last reports of two that hung together cannot vouch for each other.
+    scene.report(1, 8);
+    scene.report(2, 9);
+    assert_eq!((scene.status().health, scene.status().voters_serving), (Health::Unavailable, 0));
+    assert!(scene.status().outlook.unwrap().starts_with("Writes resume by themselves"));
+    scene.report(0, 0).damage = Some("noise".into());
+    scene.add(Report { member: None, peers: Vec::new(), volume: Some(volume(7)), ..holder("i-7", 1) }, 0);
+    assert!(scene.status().outlook.unwrap().starts_with("Waiting will not bring writes back"));
+    scene.reports.pop();
+
     scene.report(1, 600);
     scene.reports.pop();
     assert_eq!(scene.status().health, Health::Unavailable);

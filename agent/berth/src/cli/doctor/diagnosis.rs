@@ -164,7 +164,8 @@ impl Diagnosis {
     fn tally(&self) -> String {
         let count = |severity| self.findings.iter().filter(|finding| finding.severity == severity).count();
         let found = match (count(State::Error), count(State::Warning)) {
-            (0, 0) => "No findings.".to_owned(),
+            (0, 0) if self.checks.iter().all(|check| check.not_checked.is_empty()) => "No findings.".to_owned(),
+            (0, 0) => "This is no all-clear.".to_owned(),
             (errors, warnings) => format!("{} and {}.", counted(errors, "error"), counted(warnings, "warning")),
         };
         match self.checks.iter().filter(|check| !check.not_checked.is_empty()).count() {

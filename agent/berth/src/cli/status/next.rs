@@ -91,6 +91,9 @@ pub(super) fn steps(status: &Status, leaf_lifetime: Option<Duration>, now: Times
     if steps.iter().any(|step| step.code == "supply_volume" && step.berth.is_some()) {
         steps.retain(|step| step.code != "supply_volume" || step.berth.is_some());
     }
+    if steps.iter().any(|step| step.code != "paused" && step.text.starts_with("Run `berth resume`")) {
+        steps.retain(|step| step.code != "paused");
+    }
     steps.sort_by_key(|step| !step.act);
     let mut unique: Vec<Next> = Vec::new();
     for step in steps {
@@ -115,11 +118,10 @@ fn for_quorum(status: &Status) -> Option<Next> {
         return Some(wait("recovering", "the agents are opening a new epoch, and writes resume when it serves."));
     }
     let silent = Vec::from_iter(status.berths.iter().filter(|berth| berth.stale || berth.instance.is_none()));
-    let has_data = |berth: &&BerthStatus| berth.other_volume.is_none() && berth.damage.is_none();
     let recover = "Only if the volumes are gone for good: `berth recover --dry-run`.";
     Some(match status.writes {
         _ if status.berths.iter().any(BerthStatus::is_defragmenting) || !status.old_members.is_empty() => return None,
-        Writes::Fail if status.berths.iter().filter(has_data).count() < majority(status.voters) => act(
+        Writes::Fail if status.berths.iter().filter(|berth| berth.has_data()).count() < majority(status.voters) => act(
             "recovery_needed",
             "Too few members have their data for quorum to return. `berth recover --dry-run` ranks what is left.",
         ),

@@ -22,7 +22,7 @@ pub(super) fn step(waiter: &Waiter<'_>, code: &str, message: &str) -> Option<Nex
     let journal = format!("`journalctl -u berth` on {host}");
     let step = match code {
         "spare" | "leaving" | "fence_held_back" | "outside_window" => return None,
-        "no_quorum" | "damaged_data" if !has_quorum => return None,
+        "no_quorum" | "damaged_data" | "volume_missing" if !has_quorum => return None,
         "paused" => return Some(resume()),
         "failed" => return Some(for_failure(message, &journal)),
 
@@ -37,6 +37,13 @@ pub(super) fn step(waiter: &Waiter<'_>, code: &str, message: &str) -> Option<Nex
         | "keys_spreading" | "starting" | "archiving" => {
             wait("in_progress", format!("{who} is on its way. After 10m, see {journal}."))
         }
+        "stalled" => wait(
+            "stalled",
+            format!(
+                "a failed disk shows within disk.probe_deadline, and otherwise {who}'s etcd is restarted after \
+                 etcd.start_timeout. See `journalctl -u berth-etcd` on {host}."
+            ),
+        ),
         "volume_in_use" => wait(
             "handover",
             format!(
@@ -166,6 +173,11 @@ fn for_failure(message: &str, journal: &str) -> Next {
                 "the agents retry until {service} answers. Check AWS's health page and the VPC's way to it. {keep}"
             ),
         ),
+        _ if message.contains("MemberAdd") && message.contains("unhealthy cluster") => wait(
+            "joining",
+            "etcd admits a new member once all the others have been connected for five seconds. `berth events` says \
+             why this berth needs one.",
+        ),
         _ => wait("retrying", format!("the agent retries. After 5m, see {journal}.")),
     }
 }
@@ -197,5 +209,7 @@ mod tests {
         ] {
             assert_eq!(for_failure(&Fault::new(kind, action, "cause").to_string(), "").code, code, "{action}");
         }
+        let too_soon = Fault::new(FaultKind::Refused, "etcd's MemberAdd at 10.0.0.1", "unhealthy cluster");
+        assert_eq!(for_failure(&too_soon.to_string(), "").code, "joining");
     }
 }

@@ -63,7 +63,9 @@ impl Scene<'_> {
             (CloudStep::ModifyVolume { .. }, _) => self.own(Kind::Volume, format!("asked EBS to {step}")),
             (CloudStep::Fence { instance }, _) => {
                 let fence = self.record.and_then(|it| it.last_fence.as_ref()).filter(|it| it.instance == *instance);
-                Some(Event::new(Kind::Fence, format!("terminated {instance}")).about(fence.map(|it| it.berth)))
+                let why = if fence.is_some() { ", whose member and reports have both been silent" } else { "" };
+                let event = Event::new(Kind::Fence, format!("asked EC2 to terminate {instance}{why}"));
+                Some(event.about(fence.map(|it| it.berth)))
             }
             (CloudStep::AskReplacement { instance }, _) => {
                 let kind = if self.asker(&step.clone().into()).is_some() { Kind::Request } else { Kind::Fence };

@@ -157,7 +157,7 @@ fn a_request_lends_its_asker_to_its_own_steps_and_to_its_end_alone() {
         Vec::from_iter(news.iter().map(|event| (&event.kind, &*event.message, event.by.as_deref()))),
         [
             (&Kind::Request, "asked Auto Scaling to replace i-0", Some(ASKER)),
-            (&Kind::Fence, "terminated i-1", None),
+            (&Kind::Fence, "asked EC2 to terminate i-1", None),
             (&Kind::Request, "a roll of every instance is done", Some(ASKER)),
         ]
     );
@@ -183,5 +183,5 @@ fn a_fence_without_an_answer_is_told_as_uncertain_and_a_refused_one_not_at_all()
     for outcome in [Err(Fault::new(FaultKind::Denied, "the call", "no")), no_answer(), no_answer()] {
         chronicle.stepped(at(0), None, &fence, &outcome);
     }
-    assert_eq!(chronicle.messages(), ["may have terminated i-1: the call got no answer"]);
+    assert_eq!(chronicle.messages(), ["may have asked EC2 to terminate i-1: the call got no answer"]);
 }

@@ -44,6 +44,8 @@ pub struct Memory {
     pub stuck_since: Option<Moment>,
     /// Since when etcd has been dying of causes that another host might not have, without serving in between.
     pub dying_since: Option<Moment>,
+    /// The last etcd process that was seen to serve.
+    pub served_pid: Option<u32>,
     /// Names under which this host has shown some other disk.
     pub taken_devices: Vec<DeviceName>,
     /// The berth's address leads here. Kept by the address duty.

@@ -112,7 +112,7 @@ fn tend(pass: &mut Pass<'_>, home: Home<'_>, member: MemberId, pid: u32, with: &
         pass.forget_attempts(|step| {
             matches!(step, Step::Host(HostStep::StartEtcd { .. } | HostStep::CheckData { .. }))
         });
-        pass.memory.dying_since = None;
+        (pass.memory.dying_since, pass.memory.served_pid) = (None, Some(pid));
         let host = home.claim.address.host();
         let has_moved = members.iter().any(|it| it.id == member && it.host != *host);
         if has_moved && with.host == *host && pass.memory.address_ready {
@@ -128,8 +128,9 @@ fn tend(pass: &mut Pass<'_>, home: Home<'_>, member: MemberId, pid: u32, with: &
         return wait(Blocker::EtcdRejects { cause: cause.clone() });
     }
     let is_learner = probe.status().is_some_and(|status| status.learner);
+    let not_serving = if pass.memory.served_pid == Some(pid) { Blocker::Stalled } else { Blocker::Starting };
     if !is_learner && pass.elapsed(Timer::Starting, pid) < WATCHFUL * 2 {
-        return wait(Blocker::Starting);
+        return wait(not_serving);
     }
     // Promise 7: without quorum there is nothing to do but wait.
     let quorum = facts::quorum(pass, pace.max(IMMINENT * 3))?;
@@ -154,7 +155,7 @@ fn tend(pass: &mut Pass<'_>, home: Home<'_>, member: MemberId, pid: u32, with: &
         }
         _ if is_overdue => act(HostStep::StopEtcd),
         _ if listed.learner => wait(Blocker::CatchingUp),
-        _ => wait(Blocker::Starting),
+        _ => wait(not_serving),
     }
 }
 
