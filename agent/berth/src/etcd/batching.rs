@@ -13,11 +13,12 @@ use tokio::io::unix::AsyncFd;
 use tokio::io::{AsyncRead, AsyncWrite, Interest, ReadBuf};
 use tokio::time::{Instant, Sleep, sleep};
 
-/// The socket and etcd's own queues hold some 300 messages. It is also how much later a revision may be dated.
-const PAUSE: Duration = Duration::from_millis(5);
-/// About what a unix socket holds. A batch this large shows that the pauses hold the member back.
-const FULL_BATCH_BYTES: usize = 192 << 10;
-const WITHOUT_PAUSES: Duration = Duration::from_millis(100);
+/// Less than a unix socket holds, so that etcd need not queue the rest.
+const BATCH_BYTES: u32 = 64 << 10;
+/// It is also how much later than it came a revision may be dated.
+const LONGEST_PAUSE: Duration = Duration::from_millis(25);
+/// Tokio's timers are no finer.
+const SHORTEST_PAUSE: Duration = Duration::from_millis(1);
 
 /// A socket that pauses whenever it has been read empty.
 pub struct Batched {
@@ -25,7 +26,7 @@ pub struct Batched {
     socket: AsyncFd<OwnedFd>,
     wait: Wait,
     batch_bytes: usize,
-    pauses_from: Instant,
+    batch_began: Instant,
 }
 
 enum Wait {
@@ -34,6 +35,12 @@ enum Wait {
     /// The kernel has nobody to wake meanwhile.
     Pause(Pin<Box<Sleep>>),
     Input(AsyncFd<OwnedFd>),
+}
+
+/// As long as a full batch would take to come at this one's rate.
+fn pause_after(bytes: usize, took: Duration) -> Option<Duration> {
+    let pause = took.saturating_mul(BATCH_BYTES).checked_div(bytes.try_into().ok()?)?;
+    (pause >= SHORTEST_PAUSE).then(|| pause.min(LONGEST_PAUSE))
 }
 
 fn register(socket: OwnedFd, interest: Interest) -> io::Result<AsyncFd<OwnedFd>> {
@@ -45,16 +52,14 @@ impl Batched {
     /// The socket must not block.
     pub fn new(socket: impl Into<OwnedFd>) -> io::Result<Self> {
         let socket = register(socket.into(), Interest::WRITABLE)?;
-        Ok(Self { socket, wait: Wait::None, batch_bytes: 0, pauses_from: Instant::now() })
+        Ok(Self { socket, wait: Wait::None, batch_bytes: 0, batch_began: Instant::now() })
     }
 
     fn end_batch(&mut self) -> io::Result<()> {
-        let (bytes, now) = (std::mem::take(&mut self.batch_bytes), Instant::now());
-        if bytes >= FULL_BATCH_BYTES {
-            self.pauses_from = now + WITHOUT_PAUSES;
-        }
-        if bytes > 0 && now >= self.pauses_from {
-            self.wait = Wait::Pause(Box::pin(sleep(PAUSE)));
+        let bytes = std::mem::take(&mut self.batch_bytes);
+        let took = (bytes > 0).then(|| std::mem::replace(&mut self.batch_began, Instant::now()).elapsed());
+        if let Some(pause) = took.and_then(|took| pause_after(bytes, took)) {
+            self.wait = Wait::Pause(Box::pin(sleep(pause)));
         } else if !matches!(self.wait, Wait::Input(_)) {
             self.wait = Wait::Input(register(self.socket.get_ref().try_clone()?, Interest::READABLE)?);
         }
@@ -134,8 +139,17 @@ mod tests {
         assert!(echoed == sent);
     }
 
+    #[test]
+    fn the_faster_the_bytes_come_the_shorter_is_the_pause() {
+        let pause = |kib: usize, millis| pause_after(kib << 10, Duration::from_millis(millis)).map(|it| it.as_millis());
+        assert_eq!(
+            [pause(1, 9000), pause(64, 20), pause(128, 20), pause(200, 3)],
+            [Some(25), Some(20), Some(10), None]
+        );
+    }
+
     #[tokio::test]
-    async fn a_small_batch_is_followed_by_a_pause_and_silence_or_a_full_batch_is_not() {
+    async fn a_pause_follows_a_batch_and_not_silence() {
         let (mut ours, mut theirs) = pair();
         assert!(ours.read_u8().now_or_never().is_none());
         assert!(matches!(ours.wait, Wait::Input(_)));
@@ -144,11 +158,5 @@ mod tests {
         assert_eq!(ours.read_u8().await.unwrap(), 7);
         assert!(ours.read_u8().now_or_never().is_none());
         assert!(matches!(ours.wait, Wait::Pause(_)));
-
-        theirs.write_u8(8).await.unwrap();
-        assert_eq!(ours.read_u8().await.unwrap(), 8);
-        ours.batch_bytes = FULL_BATCH_BYTES;
-        assert!(ours.read_u8().now_or_never().is_none());
-        assert!(matches!(ours.wait, Wait::Input(_)));
     }
 }

@@ -185,7 +185,8 @@ impl Watch {
     async fn receive(&mut self) -> Result<WatchResponse, Status> {
         let responses = match &mut self.responses {
             Some(responses) => responses,
-            None => self.responses.insert(open(self.route.clone(), self.position, self.fragments).await?),
+            // Unboxed, its kilobytes would be copied along with every revision.
+            None => self.responses.insert(Box::pin(open(self.route.clone(), self.position, self.fragments)).await?),
         };
         responses.message().await?.ok_or_else(|| Status::unavailable("the member ended the watch"))
     }

@@ -186,7 +186,8 @@ impl Log {
             let known = self.pending().ttls.get(&id).copied();
             let ttl = match known {
                 Some(ttl) => ttl,
-                None => self.tenure.feed.granted_ttl(id).await.map_err(WatchEnd::Failed)?,
+                // Unboxed, its kilobytes would be copied along with every revision.
+                None => Box::pin(self.tenure.feed.granted_ttl(id)).await.map_err(WatchEnd::Failed)?,
             };
             self.pending().ttls.insert(id, ttl);
             leases.extend(ttl.map(|ttl| (id, ttl)));
