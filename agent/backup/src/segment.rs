@@ -16,6 +16,8 @@ const MAGIC: &[u8; 8] = b"BERTHSEG";
 const FORMAT: u32 = 1;
 /// The fastest: this runs beside etcd's leader.
 const LEVEL: i32 = 1;
+/// It finds repeats, and leaves the other bytes as they are.
+const QUICK_LEVEL: i32 = -1;
 /// 8 MiB, where the level above uses half of one.
 const MAX_WINDOW_LOG: u32 = 23;
 /// etcd takes requests of 1.5 MiB by default, and warns when it is told to take more than 10.
@@ -122,9 +124,18 @@ fn write_failed(error: io::Error) -> Error {
 
 impl<W: Write> Writer<W> {
     pub fn new(out: W, epoch: Epoch) -> Result<Self> {
+        Self::at_level(out, epoch, LEVEL)
+    }
+
+    /// Spends less on compression, for a segment that is written beside a busy etcd and merged later.
+    pub fn quick(out: W, epoch: Epoch) -> Result<Self> {
+        Self::at_level(out, epoch, QUICK_LEVEL)
+    }
+
+    fn at_level(out: W, epoch: Epoch, level: i32) -> Result<Self> {
         let mut out = HashedWriter::new(out);
         out.write_all(&[&MAGIC[..], &FORMAT.to_le_bytes()].concat()).map_err(write_failed)?;
-        let records = BufWriter::new(zstd::Encoder::new(out, LEVEL).map_err(write_failed)?);
+        let records = BufWriter::new(zstd::Encoder::new(out, level).map_err(write_failed)?);
         let body = [&epoch.number.to_le_bytes(), epoch.token.as_bytes()].concat();
         let mut writer = Self { records, tally: Tally::new(epoch), body };
         writer.record(EPOCH)?;

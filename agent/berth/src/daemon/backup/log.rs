@@ -216,7 +216,7 @@ impl Pending {
     /// True if that has filled a segment.
     fn push(&mut self, tenure: &Tenure, Entry { revision, time, leases }: &Entry) -> bool {
         const SOUND: &str = "a watch gives whole revisions in order, and memory takes them";
-        let writer = self.open.get_or_insert_with(|| Writer::new(Vec::new(), tenure.epoch.clone()).expect(SOUND));
+        let writer = self.open.get_or_insert_with(|| Writer::quick(Vec::new(), tenure.epoch.clone()).expect(SOUND));
         let stamp = segment::Revision { number: revision.number, time: *time, term: revision.raft_term };
         writer.push(stamp, revision.events.iter().map(as_stored)).expect(SOUND);
         for (id, ttl) in leases.iter().filter(|(id, _)| self.named.insert(*id)) {
