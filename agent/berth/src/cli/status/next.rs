@@ -117,7 +117,8 @@ fn for_quorum(status: &Status) -> Option<Next> {
     if status.request.as_ref().is_some_and(|request| matches!(request.order, Order::Recover(_))) {
         return Some(wait("recovering", "the agents are opening a new epoch, and writes resume when it serves."));
     }
-    let silent = Vec::from_iter(status.berths.iter().filter(|berth| berth.stale || berth.instance.is_none()));
+    let is_silent = |berth: &&BerthStatus| berth.stale || berth.instance.is_none() || Silence::of(berth).is_some();
+    let silent = Vec::from_iter(status.berths.iter().filter(is_silent));
     let recover = "Only if the volumes are gone for good: `berth recover --dry-run`.";
     Some(match status.writes {
         _ if status.berths.iter().any(BerthStatus::is_defragmenting) || !status.old_members.is_empty() => return None,
