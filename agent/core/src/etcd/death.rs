@@ -90,6 +90,8 @@ const SIGNS: &[(EtcdDeath, &[&str])] = &[
 
 /// What etcd says, below the level `fatal`, just before it exits.
 const LAST_WARNINGS: [&str; 3] = ["server error", "failed to verify flags", "Failed to validate schema"];
+/// When the repair of a torn log fails, only a warning from here gives the cause.
+const LOG_REPAIR: &str = "wal/repair.go:";
 /// How the Go runtime's own last words begin.
 const RUNTIME_PREFIXES: [&str; 3] = ["panic: ", "fatal error: ", "[signal "];
 
@@ -99,6 +101,8 @@ struct LogLine {
     msg: String,
     #[serde(default)]
     error: String,
+    #[serde(default)]
+    caller: String,
 }
 
 impl EtcdDeath {
@@ -119,8 +123,10 @@ fn last_words(line: &str) -> Option<String> {
     if RUNTIME_PREFIXES.iter().any(|prefix| line.starts_with(prefix)) {
         return Some(line.to_owned());
     }
-    let LogLine { level, msg, error } = serde_json::from_str(line).ok()?;
-    let is_last = matches!(level.as_str(), "fatal" | "panic") || LAST_WARNINGS.contains(&msg.as_str());
+    let LogLine { level, msg, error, caller } = serde_json::from_str(line).ok()?;
+    let is_last = matches!(level.as_str(), "fatal" | "panic")
+        || LAST_WARNINGS.contains(&msg.as_str())
+        || (level == "warn" && caller.starts_with(LOG_REPAIR));
     is_last.then(|| format!("{msg}: {error}"))
 }
 

@@ -39,7 +39,9 @@ impl Lab {
         let mut last_error = String::new();
         let state = poll(self.patience, || {
             let options = GetOptions::new().with_prefix().with_revision(revision);
-            let reply = self.with_etcd(endpoint, READ_LIMIT, async |client| client.get("/", Some(options)).await);
+            let reply = self.with_etcd(endpoint, READ_LIMIT, async |client| {
+                client.kv_client().max_decoding_message_size(usize::MAX).get("/", Some(options)).await
+            });
             let reply = reply.inspect_err(|error| last_error = format!("{error:#}")).ok()?;
             let (header, keys) = (reply.header()?, reply.kvs().iter().map(entry).collect());
             Some(State { cluster: header.cluster_id(), revision: header.revision(), keys })

@@ -15,4 +15,6 @@ pub(super) use record::{
     Current, last_record, last_versions, live_reports, never_lived, record, record_if_prompt, report_is_silent,
     unpaused, wired_alike,
 };
-pub(super) use seat::{Standing, free_bytes, held, is_defragmenting, judge, last_stamp, mounted, release};
+pub(super) use seat::{
+    NEW_LOG_BYTES, Standing, free_bytes, held, is_defragmenting, judge, last_stamp, mounted, release,
+};

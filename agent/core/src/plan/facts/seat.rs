@@ -7,6 +7,9 @@ use crate::plan::Blocker;
 use crate::plan::engine::{Flow, Halt, Pass, act, idle, wait};
 use crate::record::Record;
 
+/// etcd allocates two files of 64 MB for a new write-ahead log.
+pub const NEW_LOG_BYTES: u64 = 128_000_000;
+
 pub fn held<'a>(pass: &Pass<'a>) -> Flow<&'a Claim> {
     pass.notes.claim.as_ref().filter(|claim| claim.phase == ClaimPhase::Held).ok_or(Halt::Idle)
 }

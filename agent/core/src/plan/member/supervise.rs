@@ -42,7 +42,12 @@ fn resume(pass: &mut Pass<'_>, home: Home<'_>, member: MemberId, exit: Option<&E
         return repair::rebuild(pass, home, member, cause);
     }
     let Running { version, .. } = launch::prepare(pass, home)?;
-    if exit.is_some_and(|exit| matches!(exit.death, EtcdDeath::Unknown | EtcdDeath::PortInUse | EtcdDeath::IoError)) {
+    // Whatever etcd says, a full volume would be as full on another host.
+    if home.disk.free_bytes < facts::NEW_LOG_BYTES {
+        pass.memory.dying_since = None;
+    } else if exit
+        .is_some_and(|exit| matches!(exit.death, EtcdDeath::Unknown | EtcdDeath::PortInUse | EtcdDeath::IoError))
+    {
         pass.memory.dying_since.get_or_insert(pass.now.steady);
     }
     // It would only end again. Waiting for quorum, its holder says what the volume has.

@@ -20,9 +20,6 @@ use crate::config::format_size;
 use crate::model::BerthName;
 use crate::record::{Change, Finished, Order, Request};
 
-/// etcd allocates two files of 64 MB for a new write-ahead log.
-const NEW_LOG_BYTES: u64 = 128_000_000;
-
 /// The request, with the version of the record that it was read from.
 #[derive(Clone, Copy)]
 struct Operation<'a> {

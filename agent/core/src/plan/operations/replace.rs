@@ -1,6 +1,6 @@
 //! Replacing a berth's member, and retiring a berth.
 
-use super::{NEW_LOG_BYTES, Operation};
+use super::Operation;
 use crate::model::{BerthName, MemberId};
 use crate::observe::{MemberStatus, Probe};
 use crate::plan::engine::{Flow, Pass, Timer, act, idle, wait};
@@ -31,7 +31,7 @@ pub fn replace(pass: &mut Pass<'_>, operation: Operation<'_>, berth: BerthName, 
         if facts::voters(members).count() == 1 {
             return operation.fail(format!("{berth} is the only voter, so there is nobody to copy the data from"));
         }
-        if facts::mounted(pass)?.1.free_bytes < db_bytes + NEW_LOG_BYTES {
+        if facts::mounted(pass)?.1.free_bytes < db_bytes + facts::NEW_LOG_BYTES {
             return wait(Blocker::NoRoom { berth });
         }
         return permit(pass, Purpose::Remove)?.remove_member();

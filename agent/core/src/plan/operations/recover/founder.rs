@@ -7,7 +7,7 @@ use crate::observe::{Inventory, StagedData};
 use crate::plan::engine::{Flow, Pass, Timer, act, idle, wait};
 use crate::plan::facts::pace::{SETTLED, WATCHFUL};
 use crate::plan::holding::{Succession, succession};
-use crate::plan::operations::{NEW_LOG_BYTES, no_room};
+use crate::plan::operations::no_room;
 use crate::plan::{Blocker, facts, member, upgrade};
 use crate::prospects::{Candidate, Place};
 use crate::record::{Advance, Goal, Phase};
@@ -101,7 +101,7 @@ pub fn found(pass: &mut Pass<'_>, attempt: Attempt<'_>, (from, source): (DataSou
 
 /// A copy of the data is salvaged and then restored, beside the data itself.
 pub fn room_to_salvage(db_bytes: u64) -> u64 {
-    (db_bytes + NEW_LOG_BYTES) * 2
+    (db_bytes + facts::NEW_LOG_BYTES) * 2
 }
 
 /// In the middle of an upgrade that is the old version, whatever this member runs: only a soak leads past it.
@@ -164,7 +164,7 @@ fn stage<'a>(pass: &mut Pass<'a>, attempt: Attempt<'_>, from: DataSource) -> Flo
 
 /// The old data stays on each volume. After a loss, though, one member is better than none.
 fn ensure_others_have_room(Attempt { operation, recovery, claim, view, .. }: Attempt<'_>, staged: &Staged) -> Flow {
-    let needed = staged.db_bytes + NEW_LOG_BYTES;
+    let needed = staged.db_bytes + facts::NEW_LOG_BYTES;
     // Staging may take less time than it takes to see that a report is live.
     let is_holders = |report: &Report| {
         let volume = report.volume.as_ref().and_then(|volume| view.inventory.volume(volume));
