@@ -1,5 +1,5 @@
 //! A replacement instance's way to serving, beside the floor and a model of kube-aws's schedule. In each run all three
-//! take the same berth after a power loss, once its volume and its ENI are free.
+//! take the same follower's berth after a power loss, once its volume and its ENI are free.
 
 use std::time::Duration;
 
@@ -16,6 +16,7 @@ use crate::spec::Address;
 /// As a boot's event names them. The last also holds `serving`.
 const PHASES: [&str; 5] = ["claim", "attach", "mount", "address", "etcd_start"];
 const KUBE_AWS_POLL_SECONDS: u8 = 3;
+const SETTLING_WRITES: usize = 200;
 
 /// Prints the part of the script's variables that only a holder knows.
 const WHAT_THE_HOLDER_HAS: &str = r#"
@@ -32,12 +33,18 @@ pub fn run(run: &Run) -> Result<Figures> {
     let (mut agent, mut floor, mut baseline) = (Vec::new(), Vec::new(), Vec::new());
     for number in 1..=run.runs {
         let status = lab.wait_healthy();
-        let berth = &status.berths[number % status.berths.len()];
+        // A leader's death would cost an election to the first of the three alone.
+        let followers = status.followers();
+        let berth = *followers.iter().cycle().nth(number).context("there is no follower to replace")?;
         let writer = lab.writer_with(IMPATIENT);
         let known = variables(&lab, berth, &run.options.spec.cloud.region)?;
         lab.suspend_launches(None);
+        // The leader's streams to a dead member hold up its successor, so each of the three must find them open.
+        writer.wait_for_more(SETTLING_WRITES);
         floor.push(by_script(&lab, berth, &format!("{known} POLL=0"))?);
+        writer.wait_for_more(SETTLING_WRITES);
         baseline.push(by_script(&lab, berth, &format!("{known} POLL={KUBE_AWS_POLL_SECONDS}"))?);
+        writer.wait_for_more(SETTLING_WRITES);
         agent.push(by_agent(&lab, berth)?);
         lab.wait_healthy();
         writer.finish();
@@ -49,9 +56,11 @@ pub fn run(run: &Run) -> Result<Figures> {
         let svg = chart::stacked_bars(&PHASES, &bars.map(|(name, runs)| (name, means(runs))));
         std::fs::write(path, svg).with_context(|| format!("writing {}", path.display()))?;
     }
+    let least_floor = totals(&floor).into_iter().min().unwrap_or_default();
     let [median, floor, baseline] = [&agent, &floor, &baseline].map(|runs| median_seconds(&totals(runs)));
     Ok(Figures::of(totals(&agent))
         .with("floor_seconds", floor)
+        .with("least_floor_seconds", least_floor.as_secs_f64())
         .with("kube_aws_model_seconds", baseline)
         .with("seconds_over_the_floor", median - floor)
         .with("times_the_floor", median / floor))
