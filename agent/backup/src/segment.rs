@@ -14,11 +14,11 @@ use crate::{Epoch, Error, Result, SegmentName};
 
 const MAGIC: &[u8; 8] = b"BERTHSEG";
 const FORMAT: u32 = 1;
-/// The fastest: this runs beside etcd's leader.
+/// The fastest of the usual levels: merging runs beside etcd's leader.
 const LEVEL: i32 = 1;
 /// It finds repeats, and leaves the other bytes as they are.
 const QUICK_LEVEL: i32 = -1;
-/// 8 MiB, where the level above uses half of one.
+/// 8 MiB, where these levels use half of one.
 const MAX_WINDOW_LOG: u32 = 23;
 /// etcd takes requests of 1.5 MiB by default, and warns when it is told to take more than 10.
 const MAX_RECORD: usize = 256 << 20;

@@ -22,12 +22,7 @@ struct Summary {
 impl Summary {
     fn of(samples: &[Duration]) -> Self {
         let seconds = Vec::from_iter(samples.iter().map(|sample| sample.as_millis() as f64 / 1000.0));
-        Self {
-            runs: samples.len(),
-            median_seconds: rounded(median(&seconds)),
-            worst_seconds: seconds.iter().copied().fold(0.0, f64::max),
-            seconds,
-        }
+        Self { runs: samples.len(), median_seconds: rounded(median(&seconds)), worst_seconds: worst(&seconds), seconds }
     }
 }
 
@@ -35,6 +30,10 @@ pub fn median(samples: &[f64]) -> f64 {
     let mut sorted = samples.to_vec();
     sorted.sort_by(f64::total_cmp);
     sorted[(sorted.len() - 1) / 2].midpoint(sorted[sorted.len() / 2])
+}
+
+pub fn worst(samples: &[f64]) -> f64 {
+    samples.iter().copied().fold(f64::NEG_INFINITY, f64::max)
 }
 
 /// The standard error of one sample's mean is not a number.

@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use jiff::Timestamp;
 
-use super::figures::{mebibytes, median};
+use super::figures::{mebibytes, median, worst};
 use super::{Figures, Run};
 use crate::harness::Lab;
 
@@ -56,7 +56,6 @@ pub fn run(run: &Run) -> Result<Figures> {
         }
         eprintln!("{} {number}/{}", run.name, run.runs);
     }
-    let worst = |samples: &[f64]| samples.iter().copied().fold(0.0, f64::max);
     Ok(Figures::default()
         .with("median_resident_mib", median(&memory))
         .with("worst_resident_mib", worst(&memory))

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 use futures::future::try_join_all;
 
 use super::backups::value;
-use super::figures::{mean_and_its_error, median};
+use super::figures::{mean_and_its_error, median, worst};
 use super::{Figures, Run};
 use crate::harness::{BerthStatus, Lab};
 
@@ -73,7 +73,7 @@ pub fn compare(run: &Run, without: Without) -> Result<Figures> {
         .with(without_name, rate(1))
         .with("median_cost_percent", median(&costs))
         .with("least_cost_percent", costs.iter().copied().fold(f64::INFINITY, f64::min))
-        .with("worst_cost_percent", costs.iter().copied().fold(f64::NEG_INFINITY, f64::max))
+        .with("worst_cost_percent", worst(&costs))
         .with("median_p99_growth_percent", median(&delays)))
 }
 
