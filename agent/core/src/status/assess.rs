@@ -9,6 +9,7 @@ use super::old_members::old_members;
 use super::quorum::{Voters, majority};
 use super::{
     AgedReport, BackupStatus, BerthStatus, FORMAT, Health, OldMemberStatus, Spare, Status, VersionStatus, Writes,
+    too_few_have_data,
 };
 use crate::config::{ClusterName, format_duration};
 use crate::model::{BerthName, Contact, Role};
@@ -84,7 +85,7 @@ impl Status {
             Health::Healthy | Health::Degraded if voters.count_serving() >= majority(voters.count()) => Writes::Work,
             _ => Writes::Unknown,
         };
-        let is_lost = berths.iter().filter(|row| row.has_data()).count() + old_members.len() < majority(voters.count());
+        let is_lost = too_few_have_data(&berths, &old_members, voters.count());
         let outlook = match voters.outlook() {
             Some(_) if is_lost && writes == Writes::Fail => Some("Waiting will not bring writes back.".to_owned()),
             outlook => outlook,

@@ -215,14 +215,15 @@ pub struct BerthStatus {
     pub other_volume: Option<VolumeId>,
 }
 
+/// So many are said to have lost their data that the rest can make no quorum of `voters`.
+pub fn too_few_have_data(berths: &[BerthStatus], old: &[OldMemberStatus], voters: usize) -> bool {
+    let with_data = berths.iter().filter(|row| row.other_volume.is_none() && row.damage.is_none());
+    with_data.count() + old.len() < majority(voters)
+}
+
 impl BerthStatus {
     pub fn is_defragmenting(&self) -> bool {
         self.waiting_code.as_deref() == Some("defragmenting")
-    }
-
-    /// As far as anybody has said.
-    pub fn has_data(&self) -> bool {
-        self.other_volume.is_none() && self.damage.is_none()
     }
 
     /// Its holder's notice with one of these codes.

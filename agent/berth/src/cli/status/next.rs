@@ -5,7 +5,7 @@ use std::time::Duration;
 use berth_core::config::format_duration;
 use berth_core::model::{BerthName, Fault, FaultKind};
 use berth_core::record::Order;
-use berth_core::status::{BerthStatus, Health, Status, Writes, majority};
+use berth_core::status::{BerthStatus, Health, Status, Writes, too_few_have_data};
 use jiff::Timestamp;
 use serde::Serialize;
 
@@ -122,7 +122,7 @@ fn for_quorum(status: &Status) -> Option<Next> {
     let recover = "Only if the volumes are gone for good: `berth recover --dry-run`.";
     Some(match status.writes {
         _ if status.berths.iter().any(BerthStatus::is_defragmenting) || !status.old_members.is_empty() => return None,
-        Writes::Fail if status.berths.iter().filter(|berth| berth.has_data()).count() < majority(status.voters) => act(
+        Writes::Fail if too_few_have_data(&status.berths, &status.old_members, status.voters) => act(
             "recovery_needed",
             "Too few members have their data for quorum to return. `berth recover --dry-run` ranks what is left.",
         ),
