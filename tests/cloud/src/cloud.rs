@@ -168,7 +168,18 @@ impl Cloud {
     /// One of the delays, jittered.
     pub(crate) fn delay(&mut self, pick: fn(&Delays) -> Duration) -> Duration {
         let millis = pick(&self.settings.delays).as_millis() as u64;
-        Duration::from_millis(self.rng.u64(millis - millis / 4..=millis + millis / 4))
+        let jitter = if self.settings.delays.jitter { millis / 4 } else { 0 };
+        Duration::from_millis(self.rng.u64(millis - jitter..=millis + jitter))
+    }
+
+    /// The log is off in a long simulation.
+    pub fn log_calls(&mut self) {
+        self.settings.log_calls = true;
+    }
+
+    /// For what begins from now on.
+    pub fn set_delays(&mut self, delays: Delays) {
+        self.settings.delays = delays;
     }
 
     /// The moment at which one of the delays will have passed.

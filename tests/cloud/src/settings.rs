@@ -49,6 +49,8 @@ pub enum Hosts {
 /// How long things take. All but `shutdown_limit` and `impaired_notice` are jittered by a quarter either way.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Delays {
+    /// Whether each varies by up to a quarter.
+    pub jitter: bool,
     pub api_call: Duration,
     pub volume_create: Duration,
     pub volume_attach: Duration,
@@ -102,6 +104,7 @@ impl Delays {
     pub fn typical() -> Self {
         let seconds = Duration::from_secs;
         Self {
+            jitter: true,
             api_call: Duration::from_millis(100),
             volume_create: seconds(2),
             volume_attach: seconds(5),

@@ -189,6 +189,7 @@ impl Layout {
             Pace::Typical => typical,
             Pace::Instant => Delays { impaired_notice: Duration::from_secs(60), ..Delays::instant() },
             Pace::Brisk => Delays {
+                jitter: true,
                 api_call: typical.api_call / 2,
                 volume_create: typical.volume_create / 10,
                 volume_attach: typical.volume_attach / 10,

@@ -8,6 +8,7 @@ mod batch;
 mod clock;
 mod deployment;
 mod etcd;
+pub mod fleet;
 mod hosts;
 mod judge;
 mod keys;

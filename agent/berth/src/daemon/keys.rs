@@ -1,6 +1,6 @@
 //! Moves the CAs between the bucket and the volume, and installs the certificates that come from them.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use berth_core::config::{Config, TlsConfig};
 use berth_core::etcd::TlsPaths;
@@ -41,13 +41,18 @@ impl Keys {
         self.config.tls.enabled.then(|| self.leaves.paths())
     }
 
-    /// Reads the agent's own certificate afresh each time. It lies in memory, under /run, so that cannot hang.
+    /// Reads the agent's own certificate afresh after each install. It lies in memory, under /run, so that cannot hang.
     pub fn credentials(&self) -> impl Fn() -> Option<Credentials> + Send + Sync + use<> {
-        let (tls, leaves) = (self.tls.clone(), self.leaves.clone());
+        let (tls, leaves, known) = (self.tls.clone(), self.leaves.clone(), Mutex::new(None));
         move || {
-            let own_host = leaves.installed(&tls)?.host;
-            let AgentCredentials { ca, cert, key } = leaves.agent_credentials().ok()?;
-            Some(Credentials { ca: ca.into(), cert: cert.into(), key: key.into(), own_host })
+            let install = leaves.last_install()?;
+            let mut known = known.lock().unwrap_or_else(PoisonError::into_inner);
+            if known.as_ref().is_none_or(|(of, _)| *of != install) {
+                let own_host = leaves.installed(&tls)?.host;
+                let AgentCredentials { ca, cert, key } = leaves.agent_credentials().ok()?;
+                *known = Some((install, Credentials { ca: ca.into(), cert: cert.into(), key: key.into(), own_host }));
+            }
+            known.as_ref().map(|(_, credentials)| credentials.clone())
         }
     }
 

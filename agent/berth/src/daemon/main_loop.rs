@@ -18,7 +18,6 @@ use tracing::{debug, info, trace, warn};
 use super::backup::Wires;
 use super::chronicle::{self, Chronicle};
 use super::clock::Clock;
-use super::log;
 use super::metrics::Meter;
 use super::reload::Handover;
 use super::signing::is_signer;
@@ -26,6 +25,7 @@ use super::stop::{Stop, StopSignals};
 use super::story::Story;
 use super::systemd::Systemd;
 use super::world::World;
+use super::{aside, log};
 use crate::events::Recorder;
 
 /// Less than `TimeoutStopSec` in berth.service, so that the agent can say why it gave up.
@@ -131,6 +131,7 @@ impl MainLoop {
         let (situation, stopping_etcd) = (self.situation.subscribe(), self.stopping_etcd.subscribe());
         let wires = Wires { situation, stopping_etcd, report: self.backups.clone() };
         tokio::spawn(self.world.proving.clone().run(wires.clone()));
+        tokio::spawn(aside::prune(self.world.proving.clone(), self.situation.subscribe()));
         self.world.backups.clone().start(wires);
         let (mut backups, usage) = (self.backups.subscribe(), self.world.usage());
         loop {

@@ -1,5 +1,6 @@
 //! `berth run`: the process around the planner.
 
+mod aside;
 mod backup;
 mod bad_config;
 mod bounded;

@@ -26,8 +26,10 @@ use berth_core::etcd::TlsPaths;
 use berth_core::model::{DeviceName, Fault, FaultKind, Host, InstanceId, Link, Notes, VolumeId};
 use berth_core::observe::{Disk, DiskHealth, HostEtcd, LinkState, Mounted, Resolution, Unit};
 use berth_core::step::{Done, HostStep, Outcome};
+use jiff::Timestamp;
 
-use self::disk::{Disks, Queue, Volume};
+use self::disk::aside::{self, ASIDE};
+use self::disk::{BULK_DEADLINE, Disks, Queue, Volume};
 pub use self::fetch::Fetcher;
 pub use self::owner::Owner;
 pub use self::paths::Paths;
@@ -176,6 +178,17 @@ impl Machine {
     pub async fn write_keys(&self, bytes: Vec<u8>) -> Outcome {
         self.0.write(move |volume| volume.write_keys(&bytes)).await.map_err(fault("saving the CAs on the volume"))?;
         Ok(Done::Plain)
+    }
+
+    /// The names under `aside/` that Berth may delete, of those from before `time`.
+    pub async fn set_aside_before(&self, time: Timestamp) -> anyhow::Result<Vec<String>> {
+        let list = move |volume: &Volume| Ok(aside::marked_before(&volume.path(ASIDE), time)?);
+        self.0.disks.on_volume(Queue::Proof, FILE_DEADLINE, list).await
+    }
+
+    pub async fn delete_set_aside(&self, name: String) -> anyhow::Result<()> {
+        let delete = move |volume: &Volume| Ok(aside::delete(&volume.path(ASIDE).join(name))?);
+        self.0.disks.on_volume(Queue::Proof, BULK_DEADLINE, delete).await
     }
 
     pub async fn is_shutting_down(&self) -> bool {

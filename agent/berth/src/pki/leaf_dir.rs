@@ -132,6 +132,11 @@ impl LeafDir {
         (manifest.digest == digest_of(texts, tls)).then_some(manifest.leaves)
     }
 
+    /// Differs after each install, and is far cheaper than reading the files.
+    pub fn last_install(&self) -> Option<Vec<u8>> {
+        fs::read(self.path.join(MANIFEST)).ok()
+    }
+
     /// A client that is built from these must be built again after each install.
     pub fn agent_credentials(&self) -> Result<AgentCredentials> {
         let read = || -> Result<_> {

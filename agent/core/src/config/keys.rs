@@ -86,6 +86,7 @@ pub(super) const KEYS: &[Key] = keys! { |c, v|
     "disk.probe_interval" => c.disk.probe_interval, v.duration(TIMER);
     "disk.probe_deadline" => c.disk.probe_deadline, v.duration(TIMER);
     "disk.attach_deadline" => c.disk.attach_deadline, v.duration(TIMER);
+    "disk.keep_aside" => c.disk.keep_aside, v.duration(Duration::ZERO..=*HISTORY.end());
     "disk.max_size" => c.disk.max_size, v.optional(|v| v.size(GIB..=64 * TIB));
 
     "etcd.version" => c.etcd.version, v.optional(etcd_version);

@@ -200,6 +200,7 @@ pub struct DiskConfig {
     pub probe_interval: Duration,
     pub probe_deadline: Duration,
     pub attach_deadline: Duration,
+    pub keep_aside: Duration,
     /// In bytes.
     pub max_size: Option<u64>,
 }
@@ -211,6 +212,7 @@ impl Default for DiskConfig {
             probe_interval: Duration::from_secs(5),
             probe_deadline: Duration::from_secs(30),
             attach_deadline: Duration::from_secs(90),
+            keep_aside: Duration::from_hours(7 * 24),
             max_size: None,
         }
     }

@@ -68,6 +68,8 @@ pub enum FaultKind {
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Order {
     Inject(Fault),
+    /// Gives the typical delays from now on, with no jitter, and with none for a launch or a termination.
+    SteadyDelays,
     CreateStack(ClusterSpec),
     /// Changes these parameters and keeps the others.
     UpdateStack(Vec<(String, String)>),

@@ -7,8 +7,8 @@ use axum::body::Bytes;
 use axum::http::Request;
 use berth_cloud::cloudformation::StackSpec;
 use berth_cloud::{
-    Afterwards, Caller, ChangeAction, Cloud, Condition, InterfaceSpec, LaunchData, Policy, Process, RecordChange,
-    RecordSet, Tags, VolumeSpec,
+    Afterwards, Caller, ChangeAction, Cloud, Condition, Delays, InterfaceSpec, LaunchData, Policy, Process,
+    RecordChange, RecordSet, Tags, VolumeSpec,
 };
 use berth_core::iam::NODE_OF;
 use serde_json::Value;
@@ -23,6 +23,10 @@ use crate::wire;
 pub fn carry_out(cloud: &mut Cloud, order: Order) -> Result<Value> {
     match order {
         Order::Inject(fault) => cloud.inject(fault),
+        Order::SteadyDelays => {
+            let Delays { launch, termination, .. } = Delays::instant();
+            cloud.set_delays(Delays { jitter: false, launch, termination, ..Delays::typical() });
+        }
         Order::CreateStack(spec) => create_stack(cloud, &spec)?,
         Order::UpdateStack(changes) => {
             let changes: Vec<_> = changes.iter().map(|(name, value)| (name.as_str(), value.as_str())).collect();

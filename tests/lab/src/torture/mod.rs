@@ -2,6 +2,7 @@
 
 mod check;
 mod clients;
+mod footprint;
 mod history;
 mod round;
 
@@ -12,13 +13,19 @@ use fastrand::Rng;
 
 pub use self::check::{Violation, check};
 pub use self::clients::Clients;
+use self::footprint::Footprint;
 pub use self::history::History;
 use self::round::Round;
-use crate::harness::{Lab, Setup};
+use crate::harness::{Setup, must};
 use crate::spec::LabSpec;
 
-/// So that fencing, scaling and upgrades fit into a round. `--set` overrides them.
-const HASTE: [(&str, &str); 9] = [
+/// So that fencing, scaling and upgrades fit into a round, and pruning into a run. `--set` overrides them.
+const HASTE: [(&str, &str); 14] = [
+    ("backup.window", "3m"),
+    ("backup.snapshot_interval", "1m"),
+    ("backup.upkeep_interval", "20s"),
+    ("backup.proof_interval", "1m"),
+    ("disk.keep_aside", "0s"),
     ("healing.report_interval", "1s"),
     ("healing.fence_after", "8s"),
     ("healing.fence_interval", "0s"),
@@ -56,12 +63,14 @@ pub fn run(options: &Options) {
     let lab = Setup::from(spec).up();
     lab.let_signals_end();
     let (clients, mut random, began) = (Clients::start(&lab, seed), Rng::with_seed(seed), Instant::now());
+    let mut footprint = Footprint::default();
     while began.elapsed() < options.span {
         let round = Round::draw(&mut random);
         println!("{:>5} s  {round}", began.elapsed().as_secs());
         let outcome = if round.play(&lab) { "succeeded" } else { "failed or was refused" };
         clients.wait_for_answers(&lab, ANSWERS_BETWEEN_ROUNDS);
         println!("{:>5} s  whole again; the command {outcome}", began.elapsed().as_secs());
+        must(footprint.measure(&lab));
     }
 
     let history = clients.finish(&lab);
@@ -75,20 +84,5 @@ pub fn run(options: &Options) {
     println!(
         "Passed: {answered} of {calls} calls were answered, and the members and the backups agree on revision {last}."
     );
-    print_footprint(&lab);
-}
-
-/// What must not grow with the length of a run.
-fn print_footprint(lab: &Lab) {
-    const MEASURE: &str = r#"cd /proc/$(systemctl show --value --property=MainPID berth)
-        echo "$(awk '/^VmRSS/ { print int($2 / 1024) }' status) MiB resident, $(ls fd | wc -l) descriptors," \
-            "$(du -sm /var/lib/berth/volume/aside 2>/dev/null | cut -f1 | grep . || echo 0) MiB set aside""#;
-    for berth in lab.wait_healthy().berths {
-        println!("{}: {}", berth.name, lab.on(&berth.name, MEASURE).ok());
-    }
-    println!(
-        "The record has {} bytes, and the bucket {} objects.",
-        lab.record().to_string().len(),
-        lab.object_keys().len()
-    );
+    println!("{footprint}");
 }

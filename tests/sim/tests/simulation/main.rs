@@ -3,6 +3,7 @@
 
 mod epoch_sabotage;
 mod epoch_stories;
+mod fleet;
 mod sabotage;
 mod seeds;
 mod stories;

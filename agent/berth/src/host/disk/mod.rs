@@ -1,5 +1,6 @@
 //! The claimed volume, from its block device to its files, with a deadline on everything that touches it.
 
+pub mod aside;
 mod device;
 mod filesystem;
 mod growth;

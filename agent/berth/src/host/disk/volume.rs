@@ -14,6 +14,7 @@ use berth_core::record::Record;
 use berth_core::step::Done;
 
 use super::DeviceNumber;
+use super::aside::{self, ASIDE};
 use super::growth::{self, Extent};
 use crate::host::{Owner, data, files, programs};
 use crate::pki::Authorities;
@@ -24,7 +25,6 @@ const RECORD: &str = "record.json";
 const KEYS: &str = "keys";
 const AUTHORITIES: &str = "keys/authorities.json";
 const BIN: &str = "bin";
-const ASIDE: &str = "aside";
 const UNCLEAN: &str = "unclean";
 const PROBE: &str = "probe";
 /// Space that is given up when the disk is full, so that the agent's own small writes still succeed.
@@ -178,15 +178,13 @@ impl Volume {
         }
         // Only for the room, so a failure is no reason to stop.
         let _ = data::remove_temporary_files(&self.path(DATA));
-        let aside = self.path(ASIDE);
-        // The number keeps names apart and in order whatever the clock says.
-        let numbers = files::names(&aside)?.into_iter().filter_map(|name| name.split('-').next()?.parse::<u32>().ok());
-        let number = numbers.max().map_or(1, |last| last.saturating_add(1));
-        let target = aside.join(format!("{number:04}-{}", jiff::Timestamp::now().strftime("%Y%m%dT%H%M%SZ")));
+        let target = aside::next_name(&self.path(ASIDE), jiff::Timestamp::now())?;
         self.even_if_full(|| {
-            files::ensure_directory(&aside, 0o700)?;
+            files::ensure_directory(&self.path(ASIDE), 0o700)?;
             fs::rename(self.path(DATA), &target)
         })?;
+        // Without its mark, the data is only kept for longer.
+        let _ = aside::mark(&target);
         files::sync_parent(&target)?;
         self.root.sync_all()?;
         self.mark_clean()?;

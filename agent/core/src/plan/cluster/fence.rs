@@ -48,10 +48,13 @@ fn fence_if_silent<'a>(
     let fence_after = pass.config.healing.fence_after;
     let is_member_silent = pass.steady(Timer::MemberSilent, berth, fence_after);
     let silent_for = pass.elapsed(Timer::MemberSilent, berth);
-    if silent_for < WORTH_A_LOOK.min(fence_after) {
+    // When a zone fails, every cluster in the account gets here at once, and EC2 throttles them together. So followers
+    // look later, and until the end a look only tells whose reports to watch.
+    let first_look = if quorum.is_leader() { WORTH_A_LOOK.min(fence_after) } else { fence_after / 3 };
+    if silent_for < first_look {
         return idle();
     }
-    let inventory = pass.look::<Inventory>((silent_for / 8).clamp(WORTH_A_LOOK, RESTING / 4))?;
+    let inventory = pass.look::<Inventory>(fence_after.clamp(WORTH_A_LOOK, RESTING / 4))?;
     let holder = inventory.volume(volume).and_then(|volume| volume.holder()).and_then(|id| inventory.instance(id));
     let Some(holder) = holder.filter(|it| it.state != InstanceState::Terminated) else { return idle() };
     let mut reports = pass.last::<Reports>().into_iter().flat_map(|reports| &reports.0);
@@ -66,6 +69,7 @@ fn fence_if_silent<'a>(
     if !(facts::report_is_silent(pass, &holder.id, patience)? && is_member_silent) {
         return idle();
     }
+    pass.look_closely::<Inventory>((silent_for / 8).clamp(WORTH_A_LOOK, RESTING / 4))?;
     let absent = quorum.member_at(berth, &record).map(|member| member.id);
     reserve_fence(pass, quorum, record, Fence { berth, instance: holder.id.clone(), at: pass.now.wall }, absent)?;
     act(CloudStep::Fence { instance: holder.id.clone() })
@@ -113,18 +117,29 @@ pub fn complete_dead_hooks(pass: &mut Pass<'_>) -> Flow {
         is_down(id) && (holds_volume(id) || is_listed(id) || (was_just_fenced(id) && pass.last::<Groups>().is_none()))
     };
     let down: Vec<_> = inventory.instances.iter().map(|it| &it.id).filter(concerns_us).collect();
-    if down.is_empty() {
+    let is_in = |id, state| inventory.instance(id).is_some_and(|it| it.state == state);
+    let is_urgent = down.iter().any(|id| is_in(id, InstanceState::Stopped));
+    let status = pass.last::<Probe>().and_then(Probe::status);
+    let follows = status.is_some_and(|status| status.leader.is_some_and(|leader| leader != status.id));
+    if down.is_empty() || (follows && !is_urgent) {
         return idle();
     }
-    let pace = (pass.elapsed(Timer::InstanceDown, &down) / 8).clamp(WATCHFUL, RESTING / 4);
+    let down_for = pass.elapsed(Timer::InstanceDown, &down);
+    let pace = if is_urgent { (down_for / 8).max(WATCHFUL) } else { (down_for / 2).max(WORTH_A_LOOK) }.min(RESTING / 4);
     let groups = pass.look::<Groups>(pace).quietly()?;
     for id in down {
         let Some((group, _)) = groups.of(id).filter(|(_, member)| member.lifecycle == Lifecycle::InHook) else {
             continue;
         };
+        // The hook frees nothing before the instance has stopped. Its successor looks often enough to see that.
+        if is_in(id, InstanceState::GoingDown) {
+            continue;
+        }
         // An instance that was stopped once may be running again, and serving inside its hook.
-        pass.look::<Inventory>(WATCHFUL).quietly()?;
-        let is_final = inventory.instance(id).is_some_and(|it| it.state == InstanceState::Terminated);
+        let is_final = is_in(id, InstanceState::Terminated);
+        if !is_final {
+            pass.look::<Inventory>(WATCHFUL).quietly()?;
+        }
         if is_final || pass.steady(Timer::Freeing, id, WORTH_A_LOOK) {
             let hook = pass.config.lifecycle.termination_hook.clone();
             return act(CloudStep::CompleteHook {

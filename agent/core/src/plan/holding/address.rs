@@ -4,7 +4,9 @@ use std::net::Ipv4Addr;
 
 use super::pairing::paired_address;
 use crate::model::{Address, AllocationId, Claim, Host, InstanceId, InterfaceId, Link, NoteChange};
-use crate::observe::{BucketRecord, InstanceState, Inventory, LinkState, Notices, Resolution, StampFile, ZoneEntry};
+use crate::observe::{
+    AttachmentState, BucketRecord, InstanceState, Inventory, LinkState, Notices, Resolution, StampFile, ZoneEntry,
+};
 use crate::plan::engine::{Flow, Halt, Optional, Pass, Timer, act, idle, wait};
 use crate::plan::facts::Standing;
 use crate::plan::facts::pace::{IMMINENT, PATIENT, RESTING, SETTLED, SOON, WATCHFUL};
@@ -111,7 +113,11 @@ fn take_eni(pass: &mut Pass<'_>, claim: &Claim, interface: &InterfaceId, link: &
     if !has_member {
         is_vouched_for(pass, claim, has_member)?;
     }
-    let pace = pass.eagerly(SOON, PATIENT);
+    // Once the ENI is on its way here, its link tells of that sooner than EC2, and for free.
+    let described = pass.last::<Inventory>().into_iter().flat_map(|inventory| &inventory.interfaces);
+    let mut attachments = described.filter(|eni| eni.id == *interface).filter_map(|eni| eni.attachment.as_ref());
+    let is_coming = attachments.any(|it| it.instance == pass.me.instance && it.state == AttachmentState::Attaching);
+    let pace = if is_coming { PATIENT } else { pass.eagerly(SOON, PATIENT) };
     let inventory = pass.look::<Inventory>(pace)?;
     let Some(eni) = inventory.interfaces.iter().find(|eni| eni.id == *interface) else {
         return paired_address(pass, inventory, claim.berth)

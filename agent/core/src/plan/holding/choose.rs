@@ -19,7 +19,7 @@ pub fn choose(pass: &mut Pass<'_>) -> Flow {
     if pass.memory.is_leaving() || pass.memory.shutting_down {
         return wait(Blocker::Leaving);
     }
-    let pace = pass.eagerly(SOON, PATIENT);
+    let pace = if awaits_termination(pass) { PATIENT } else { pass.eagerly(SOON, PATIENT) };
     let inventory = pass.look::<Inventory>(pace)?;
     let record = facts::record_if_prompt(pass)?;
     facts::wired_alike(pass, record)?;
@@ -29,6 +29,14 @@ pub fn choose(pass: &mut Pass<'_>) -> Flow {
         Some(Ok(berth)) => choose_among(pass, inventory, record, me, &[*berth]),
         None => choose_among(pass, inventory, record, me, &in_own_order(pass, record)),
     }
+}
+
+/// That takes about a minute, and when a zone fails, the successors of every cluster in the account wait together.
+fn awaits_termination(pass: &Pass<'_>) -> bool {
+    let Some(inventory) = pass.last::<Inventory>() else { return false };
+    let Some(me) = inventory.instance(&pass.me.instance) else { return false };
+    let wanted = inventory.volumes.iter().filter(|it| it.zone == me.zone && (me.name.is_none() || it.name == me.name));
+    wanted.filter_map(|volume| inventory.instance(volume.holder()?)).any(|it| it.state == InstanceState::GoingDown)
 }
 
 /// Berths with a member come first, since quorum may need them. Otherwise, instances that boot together try the berths
@@ -202,10 +210,14 @@ fn try_for(pass: &mut Pass<'_>, inventory: &Inventory, me: &Instance, berth: Ber
             attachment.device.clone()
         }
         Some(attachment) => {
-            let is_going = inventory.instance(&attachment.instance).is_none_or(|it| it.state != InstanceState::Running);
-            if is_going || attachment.state == AttachmentState::Detaching {
-                let waited = pass.elapsed(Timer::Freeing, &id);
-                pass.watch(Source::Inventory, (waited / 32).max(SOON));
+            let state = inventory.instance(&attachment.instance).map(|holder| holder.state);
+            let is_slow = state == Some(InstanceState::GoingDown) && attachment.state != AttachmentState::Detaching;
+            if state != Some(InstanceState::Running) || attachment.state == AttachmentState::Detaching {
+                let waited = pass.elapsed(Timer::Freeing, (&id, is_slow));
+                pass.watch(
+                    Source::Inventory,
+                    if is_slow { (waited / 2).max(WATCHFUL / 2) } else { (waited / 32).max(SOON) },
+                );
             }
             return wait(Blocker::VolumeInUse { berth, volume: id, holder: attachment.instance.clone() });
         }

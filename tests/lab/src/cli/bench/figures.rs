@@ -61,6 +61,16 @@ impl Figures {
         Self { summary: Some(Summary::of(&samples)), others: Vec::new() }
     }
 
+    /// With the floor's samples from the same runs, and those of the model of kube-aws.
+    pub fn beside(samples: Vec<Duration>, floor: &[Duration], baseline: Option<&[Duration]>) -> Self {
+        let (own, least) = (median_seconds(&samples), floor.iter().min().copied().unwrap_or_default());
+        let floor = median_seconds(floor);
+        let figures = Self::of(samples).with("floor_seconds", floor).with("least_floor_seconds", least.as_secs_f64());
+        let figures =
+            baseline.into_iter().fold(figures, |it, runs| it.with("kube_aws_model_seconds", median_seconds(runs)));
+        figures.with("seconds_over_the_floor", own - floor).with("times_the_floor", own / floor)
+    }
+
     pub fn with(mut self, name: &'static str, figure: f64) -> Self {
         self.others.push((name, rounded(figure)));
         self

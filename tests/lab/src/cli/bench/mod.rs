@@ -3,11 +3,15 @@
 mod backups;
 mod chart;
 mod figures;
+mod fleet;
 mod folding;
 mod healing;
 mod idle;
 mod lone_etcd;
+mod planned;
 mod replacement;
+mod restore;
+mod scripted;
 mod throughput;
 mod upgrades;
 
@@ -32,10 +36,10 @@ pub struct Options {
     /// What to measure [default: all]
     #[arg(value_enum)]
     benchmarks: Vec<Benchmark>,
-    /// Runs of each benchmark but backup-memory [default: 10 of failover, handover and replacement, 30 of backup-cost and overhead, 3 of the others]
+    /// Runs of each benchmark but backup-memory [default: 30 of backup-cost and overhead, 10 of the others]
     #[arg(long, value_parser = clap::value_parser!(u16).range(1..=1000))]
     runs: Option<u16>,
-    /// Multiply the history that is folded, the database that is backed up or upgraded, and the time under load or idle
+    /// Multiply the history that is folded, the database that is backed up or upgraded, the time under load or idle, and the fleet
     #[arg(long, default_value_t = 1.0, value_parser = scale, value_name = "FACTOR")]
     scale: f64,
     /// Print one JSON object for each benchmark
@@ -57,6 +61,8 @@ enum Benchmark {
     Handover,
     /// The same from a free volume, beside a script that knows every answer and a model of kube-aws's sleeps
     Replacement,
+    /// For how long a planned replacement has a member out, with a watch open on it, beside the same two
+    Planned,
     /// The longest gap between acknowledged writes while all instances are replaced, with a 100 ms deadline
     Roll,
     /// From a holder's hang to its termination by its peers
@@ -71,6 +77,8 @@ enum Benchmark {
     Fold,
     /// Folding ten times that history
     FoldTenfold,
+    /// From the request to restore 1 GB and 200,000 revisions to the first write, beside etcd's own restore of the 1 GB
+    Restore,
     /// The peak resident memory of the agent that backs up a 2 GB database, and of the export that folds it
     BackupMemory,
     /// The acknowledged writes that are lost when all instances and volumes are destroyed under load
@@ -81,6 +89,8 @@ enum Benchmark {
     Overhead,
     /// The memory, CPU and calls to EC2 and Auto Scaling of an idle agent, with backups on
     Idle,
+    /// By simulation: the throttling when 50 clusters lose a zone at once, and the calls of seven members against three
+    Fleet,
 }
 
 /// One benchmark, as it was asked for.
@@ -95,15 +105,17 @@ pub fn run(options: &Options) {
     for &benchmark in chosen {
         let value = benchmark.to_possible_value().unwrap_or_default();
         let runs = options.runs.unwrap_or(match benchmark {
-            Benchmark::Failover | Benchmark::Handover | Benchmark::Replacement => 10,
             Benchmark::BackupCost | Benchmark::Overhead => 30,
-            _ => 3,
+            _ => 10,
         });
         let run = &Run { name: value.get_name(), runs: runs.into(), options };
         let figures = match benchmark {
             Benchmark::Failover => healing::run(run, Event::Failover),
             Benchmark::Handover => healing::run(run, Event::Handover),
             Benchmark::Replacement => must(replacement::run(run)),
+            Benchmark::Planned => must(planned::run(run)),
+            Benchmark::Restore => must(restore::run(run)),
+            Benchmark::Fleet => must(fleet::run(run)),
             Benchmark::Roll => healing::run(run, Event::Roll),
             Benchmark::Fence => healing::run(run, Event::Fence),
             Benchmark::LostVolume => healing::run(run, Event::LostVolume),
@@ -136,6 +148,13 @@ impl Run<'_> {
 
     fn scaled(&self, count: u64) -> u64 {
         (count as f64 * self.options.scale).ceil() as u64
+    }
+
+    /// The agent's time, the floor's, and the baseline's if there is one.
+    fn tell_beside<const N: usize>(&self, number: usize, times: [Duration; N]) {
+        let named = ["", ", floor", ", baseline"].iter().zip(times);
+        let line = String::from_iter(named.map(|(name, time)| format!("{name} {:.3} s", time.as_secs_f64())));
+        eprintln!("{} {number}/{}:{line}", self.name, self.runs);
     }
 
     /// `measure` is told the run's number, from 1.

@@ -1,7 +1,7 @@
 #!/bin/bash
 # User data that takes a berth with no agent, knowing every answer in advance. The benchmark puts these before it:
 # VOLUME, INTERFACE, ADDRESS, REGION, POLL (the seconds between two looks, or 0), and what the last holder had: ETCD (its
-# command line) and CERTIFICATES (an archive).
+# command line) and CERTIFICATES (an archive). With the ENI's ATTACHMENT, it gives the berth up instead.
 set -euo pipefail
 
 metadata=$AWS_EC2_METADATA_SERVICE_ENDPOINT/latest
@@ -12,7 +12,18 @@ credential() { grep -oP "\"$1\" *: *\"\K[^\"]+" <<<"$credentials"; }
 signing=(--aws-sigv4 "aws:amz:$REGION:ec2" --user "$(credential AccessKeyId):$(credential SecretAccessKey)"
     -H "X-Amz-Security-Token: $(credential Token)")
 instance=$(ask instance-id)
-ec2() { curl -fsS -o /dev/null "${signing[@]}" -d "Version=2016-11-15&InstanceId=$instance&$1" "$AWS_ENDPOINT_URL"; }
+ec2() { curl -fs -o /dev/null "${signing[@]}" -d "Version=2016-11-15&$1" "$AWS_ENDPOINT_URL"; }
+
+if [[ -v ATTACHMENT ]]; then
+    etcd=$(pidof etcd)
+    date -u +%FT%T.%NZ
+    kill -KILL "$etcd"
+    until umount /var/lib/berth/volume 2>/dev/null; do sleep 0.005; done
+    ec2 "Action=DetachNetworkInterface&AttachmentId=$ATTACHMENT" &
+    ec2 "Action=DetachVolume&VolumeId=$VOLUME&InstanceId=$instance"
+    wait $!
+    exit
+fi
 
 device=/dev/disk/by-id/nvme-Amazon_Elastic_Block_Store_${VOLUME/-/}
 read -r _ _ gateway _ primary _ < <(ip route show default)
@@ -27,10 +38,10 @@ install -d -o berth-etcd /run/berth-etcd /var/lib/berth/volume
 echo 'the script has passed: start'
 sleep "$POLL"
 echo 'the script has passed: claim'
-ec2 "Action=AttachVolume&VolumeId=$VOLUME&Device=/dev/sdf"
+until ec2 "Action=AttachVolume&VolumeId=$VOLUME&Device=/dev/sdf&InstanceId=$instance"; do sleep "${POLL/#0/0.005}"; done
 wait_until test -e "$device"
 echo 'the script has passed: attach'
-ec2 "Action=AttachNetworkInterface&NetworkInterfaceId=$INTERFACE&DeviceIndex=1" &
+ec2 "Action=AttachNetworkInterface&NetworkInterfaceId=$INTERFACE&DeviceIndex=1&InstanceId=$instance" &
 mount -o nodev,nosuid,noatime "$device" /var/lib/berth/volume
 echo 'the script has passed: mount'
 wait $!

@@ -46,6 +46,25 @@ fn damage_is_found_by_the_check_or_by_etcd_and_the_member_is_rebuilt() {
 }
 
 #[test]
+fn data_that_was_set_aside_goes_only_after_a_later_proof_and_only_with_its_mark() {
+    let lab = setup().set("disk.keep_aside", "0s").set("backup.upkeep_interval", "1s").up();
+    lab.berth(&["backup", "verify"]).ok();
+    let mut berth = lab.wait_healthy().followers()[0].clone();
+    let name = berth.name.clone();
+    for _ in 0..2 {
+        lab.fault(FaultKind::Corrupt, &[&name]);
+        berth = wait_rebuilt(&lab, &berth);
+    }
+    lab.on(&name, &format!("rm {VOLUME}/aside/0001-*/DELETE-LATER")).ok();
+    lab.holds_for(A_WHILE, "an earlier proof deletes nothing", || set_aside(&lab, &name) == 2);
+
+    lab.berth(&["backup", "verify"]).ok();
+    lab.wait_for_log(berth.instance(), "since the backups were proven later");
+    assert!(lab.on(&name, &format!("ls {VOLUME}/aside")).ok().starts_with("0001-"));
+    assert_eq!(set_aside(&lab, &name), 1);
+}
+
+#[test]
 fn damaged_data_is_not_touched_until_the_others_have_quorum() {
     let lab = setup().etcd("3.4").up();
     let (writer, before, others) = (lab.writer(), lab.wait_healthy(), lab.bystanders(&BERTHS[1..]));

@@ -1,0 +1,76 @@
+//! What must not grow with the length of a run.
+
+use std::fmt;
+
+use anyhow::{Context, Result, ensure};
+
+use crate::harness::{CLUSTER, Lab};
+
+/// Prints the agent's KiB of memory that no file backs, its descriptors and its threads, and the directories set aside.
+const GAUGE: &str = r#"cd /proc/$(systemctl show --value --property=MainPID berth)
+    shopt -s nullglob; aside=(/var/lib/berth/volume/aside/*/DELETE-LATER)
+    echo $(awk '/^RssAnon/ { print $2 }' status) $(ls fd | wc -l) $(ls task | wc -l) ${#aside[@]}"#;
+
+/// Each with its bound, which is a few times what a new cluster of five has. That of the bucket follows from the short
+/// retention of a run.
+const MEASURES: [(&str, u64); 7] = [
+    ("KiB of an agent's own memory", 64 << 10),
+    ("descriptors of an agent", 100),
+    ("threads of an agent", 40),
+    ("directories set aside on a volume", 5),
+    ("bytes of the record", 16 << 10),
+    ("reports", 40),
+    ("objects of the backups", 400),
+];
+
+/// The most of each measure so far.
+#[derive(Default)]
+pub struct Footprint([u64; MEASURES.len()]);
+
+impl Footprint {
+    /// While the cluster is whole. Fails if a bound is passed.
+    pub fn measure(&mut self, lab: &Lab) -> Result<()> {
+        let keys = lab.object_keys();
+        let count = |folder| keys.iter().filter(|key| key.starts_with(&format!("{CLUSTER}/{folder}/"))).count();
+        let shared = [lab.record().to_string().len(), count("reports"), count("backups")].map(|it| it as u64);
+        for berth in lab.wait_healthy().berths {
+            // The holder may be leaving, after a fault that was healed late.
+            let gauged = lab.on(&berth.name, GAUGE);
+            if gauged.succeeded() {
+                let own = gauged.stdout.split_whitespace().map(str::parse).collect::<Result<Vec<u64>, _>>();
+                self.add(
+                    own.with_context(|| format!("{} said {:?}", berth.name, gauged.stdout))?.into_iter().chain(shared),
+                )?;
+            }
+        }
+        Ok(())
+    }
+
+    fn add(&mut self, readings: impl IntoIterator<Item = u64>) -> Result<()> {
+        for ((most, reading), (what, bound)) in self.0.iter_mut().zip(readings).zip(MEASURES) {
+            *most = reading.max(*most);
+            ensure!(reading <= bound, "there are {reading} {what}, and the bound is {bound}");
+        }
+        Ok(())
+    }
+}
+
+impl fmt::Display for Footprint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let parts = Vec::from_iter(self.0.iter().zip(MEASURES).map(|(most, (what, _))| format!("{most} {what}")));
+        write!(f, "At most: {}.", parts.join(", "))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_reading_past_its_bound_fails_and_is_named() {
+        let mut footprint = Footprint::default();
+        footprint.add([9000, 100]).unwrap();
+        assert!(footprint.add([8000, 101]).unwrap_err().to_string().contains("101 descriptors"));
+        assert!(footprint.to_string().contains("9000 KiB"));
+    }
+}
