@@ -14,7 +14,7 @@ use crate::{Error, Result};
 const LEVEL: i32 = 1;
 pub(crate) const ZSTD_MAGIC: [u8; 4] = [0x28, 0xb5, 0x2f, 0xfd];
 /// etcd knows that a file has a trailer by what is left over from a multiple of this.
-pub(crate) const SECTOR: u64 = 512;
+pub const SECTOR: u64 = 512;
 /// Enough for both meta pages at the usual page size.
 const HEAD_SIZE: usize = 8192;
 

@@ -14,7 +14,7 @@ use super::materialize::{MADE, close, create, ensure_room, workshop_beside};
 use super::thread::{Priority, read_on_thread};
 use super::{Progress, Store, StoreError};
 
-const FOLDER: &str = "imports/";
+const FOLDER: &str = crate::bucket::IMPORTS;
 const SUFFIX: &str = ".db.zst";
 /// An upload's time is that of its start, and the request that names it comes after its end.
 const ABANDONED_AFTER: Duration = Duration::from_hours(24);
@@ -61,10 +61,6 @@ impl Store {
         let count = |bytes| downloaded(done.fetch_add(bytes, Ordering::Relaxed) + bytes);
         read_on_thread(Priority::Usual, download, count, unpack).await?;
         close(workshop, Some(out)).await
-    }
-
-    pub async fn delete_import(&self, id: &Token) -> Result<(), Fault> {
-        self.bucket.delete_one(&key_of(id)).await
     }
 
     /// Only while no request runs, since one may name any of them.

@@ -24,7 +24,7 @@ pub use save::{Origin, SnapshotUpload};
 
 use crate::bucket::{Bucket, Download};
 
-const FOLDER: &str = "backups/";
+const FOLDER: &str = crate::bucket::BACKUPS;
 /// Far more than a manifest or a proof's note.
 const DOCUMENT_BYTES_MAX: usize = 64 << 10;
 

@@ -19,8 +19,6 @@ use super::{Store, StoreError, key_of};
 use crate::bucket::Upload;
 
 const PIECES_IN_FLIGHT: usize = 8;
-/// A database is a multiple of this long, and a snapshot has its trailer besides.
-const SECTOR: u64 = 512;
 
 /// What a manifest says of where its snapshot came from.
 #[derive(Clone, Debug)]
@@ -86,7 +84,7 @@ impl Store {
         let unpack = move |out: &mut Outgoing| {
             let file = File::open(path).map_err(|source| Error::Io { action: "open it", source })?;
             match file.metadata() {
-                Ok(about) if about.len() % SECTOR == 0 => snapshot::from_database(&file, out),
+                Ok(about) if about.len() % snapshot::SECTOR == 0 => snapshot::from_database(&file, out),
                 _ => snapshot::import(file, out),
             }
         };

@@ -3,6 +3,7 @@
 mod asks;
 mod bulk;
 mod clients;
+mod deploy_notes;
 mod events;
 mod foreign;
 mod objects;
@@ -24,15 +25,15 @@ use berth_core::step::{BucketStep, Done, Outcome};
 pub use bulk::Listed;
 pub(crate) use bulk::{Download, Upload};
 pub use clients::{RequestPath, StoredIssued};
+pub(crate) use deploy_notes::{LastStack, Loan};
 use objects::{Expect, Objects};
 pub use reports::{ReportListing, StoredReport};
 pub(crate) use settings::{Encryption, LifecycleRule};
-pub(crate) use staging::{LastStack, Loan};
 
 const RECORD: &str = "record.json";
 const KEYS: &str = "pki/authorities.json";
-const BACKUPS: &str = "backups/";
-const IMPORTS: &str = "imports/";
+pub(crate) const BACKUPS: &str = "backups/";
+pub(crate) const IMPORTS: &str = "imports/";
 
 /// A few keys and certificates take some kilobytes.
 const KEYS_BYTES_MAX: usize = 256 << 10;

@@ -19,7 +19,7 @@ fn serving_calmly(situation: &Situation) -> Option<Serving> {
 
 pub async fn prune(job: Proving, situation: watch::Receiver<Situation>) {
     let mut failure = None;
-    loop {
+    while job.config.backup.enabled {
         sleep(job.config.backup.upkeep_interval).await;
         let now = round(&job, &situation).await.err().map(|error| format!("{error:#}"));
         if let Some(why) = now.as_ref().filter(|_| now != failure) {
@@ -38,13 +38,14 @@ async fn round(Proving { config, machine, store, .. }: &Proving, situation: &wat
     }
     let epoch = backup_epoch(&serving.epoch);
     let catalog = store.catalog().await?.only(|other| *other == epoch);
-    let Some(proof) = catalog.proven() else { return Ok(()) };
-    for name in machine.set_aside_before(old_enough.min(proof.time)).await? {
+    // The proof's own time would not do: a chain that ended long ago passes one too.
+    let Some(taken) = catalog.proven().map(|proof| proof.snapshot.time) else { return Ok(()) };
+    for name in machine.set_aside_before(old_enough.min(taken)).await? {
         if serving_now().as_ref() != Some(&serving) {
             break;
         }
         machine.delete_set_aside(name.clone()).await?;
-        info!("deleted {name:?} under aside/, since the backups were proven later, at {:.0}", proof.time);
+        info!("deleted {name:?} under aside/, since a later backup is proven: that of {taken:.0}");
     }
     Ok(())
 }

@@ -55,7 +55,7 @@ impl Rehearser {
         // An older minor never opens a newer one's directory.
         let in_place = in_place && etcd.series() >= running.series();
         let attempt = Box::pin(Attempt { job: self.job.clone(), running, etcd, in_place }.run());
-        let outcome = self.job.clone().aside(attempt, self.unmounting.clone().notified_owned()).await;
+        let outcome = self.job.clone().on_own_thread(attempt, self.unmounting.clone().notified_owned()).await;
         let undecided = |why: String| Fault::new(FaultKind::Undecided, "the rehearsal", why);
         let unproven = match outcome.ok_or_else(|| undecided("the volume is being unmounted".to_owned()))? {
             Ok(done) => return Ok(done),

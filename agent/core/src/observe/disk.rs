@@ -9,6 +9,9 @@ use crate::etcd::EtcdVersion;
 use crate::model::{BadDocument, Stamp, VolumeId};
 use crate::record::Record;
 
+/// A filesystem leaves an end of its device unused if that is too short for a group of blocks.
+pub const UNUSABLE_TAIL: u64 = 64 << 20;
+
 #[derive(Clone, Debug, PartialEq)]
 pub enum Disk {
     /// No block device has the volume's ID, or no volume is in focus. `still_mounted`: something is left at the mount

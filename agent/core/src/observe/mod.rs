@@ -14,7 +14,7 @@ pub use cloud::{
     Interface, InterfaceAttachment, Inventory, Lifecycle, Me, NameTag, Notices, ServiceEntry, StackState, Usage,
     Volume, VolumeState, ZoneEntry,
 };
-pub use disk::{Content, Data, Disk, DiskHealth, Mounted, StampFile};
+pub use disk::{Content, Data, Disk, DiskHealth, Mounted, StampFile, UNUSABLE_TAIL};
 pub use etcd::{Member, MemberStatus, PeerAddresses, Peers, Probe};
 pub use host::{Exit, HostEtcd, LinkState, Resolution, Running, Unit};
 pub use keys::{KeyFacts, Leaves, Rotation, Tls};

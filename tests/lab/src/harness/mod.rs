@@ -23,6 +23,7 @@ mod judge;
 mod plain;
 mod prometheus;
 mod setup;
+mod share;
 mod state;
 mod status;
 mod writer;
@@ -43,6 +44,7 @@ pub use self::judge::{Kept, Verdict, Violation};
 pub use self::plain::{EC_SEC1, Pki, PlainMember, RSA_PKCS1, RSA_PKCS8, plain_flags};
 pub use self::prometheus::Prometheus;
 pub use self::setup::{Setup, lab_binary};
+pub use self::share::Share;
 pub use self::state::{Entry, State};
 pub use self::status::{BerthStatus, Health, Role, Status};
 pub use self::writer::{Pacing, Writer};
@@ -59,6 +61,7 @@ pub struct Lab {
     control: Control,
     spec: LabSpec,
     keeper: Child,
+    _share: Share,
     expected_denials: Mutex<Vec<String>>,
     /// How long any wait lasts before it fails.
     pub patience: Duration,

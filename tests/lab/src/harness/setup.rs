@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 
-use super::{Lab, Order, must};
+use super::{Lab, Order, Share, must};
 use crate::control::Control;
 use crate::place::{LabDir, agent_beside};
 use crate::spec::{Address, LabSpec, Pace, Template};
@@ -129,12 +129,20 @@ impl Setup {
             Ok(text) => berth_core::config::parse_duration(&text).context(PATIENCE)?,
             Err(_) => self.spec.cloud.cloud.patience(),
         };
+        let _share = Share::for_members(self.spec.cluster.members);
         // Under /var, because /tmp may be a small tmpfs.
         let name = format!("/var/lib/berth-lab-{}-{:08x}", std::process::id(), fastrand::u32(..));
         let dir = LabDir::new(Path::new(&name))?;
         let keeper =
             lifecycle::start(&binary, &dir, daemon::Setup { cloud: self.spec.cloud.clone(), agent, tethered: true })?;
-        Ok(Lab { control: Control::new(dir), patience, spec: self.spec, keeper, expected_denials: Default::default() })
+        Ok(Lab {
+            control: Control::new(dir),
+            patience,
+            spec: self.spec,
+            keeper,
+            _share,
+            expected_denials: Default::default(),
+        })
     }
 }
 

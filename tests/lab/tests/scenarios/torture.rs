@@ -25,6 +25,7 @@ fn the_checker_catches_the_writes_that_a_rewound_volume_has_lost() {
 
 #[test]
 fn a_few_minutes_of_torture_lose_nothing() {
+    let _share = Share::for_members(5);
     let mut torture = std::process::Command::new(lab_binary());
     let output = torture.args(["torture", "--seed=1", "--for=2m", "--volumes-in-memory"]).output().unwrap();
     let [said, complained] = [output.stdout, output.stderr].map(|bytes| String::from_utf8_lossy(&bytes).into_owned());

@@ -133,6 +133,10 @@ impl World<'_> {
             self.tell("operator", format_args!("gives the hosts etcd {etcd}"));
             self.keep_up(Upkeep::Deploy(Wish { etcd, is_installed: true, flag: None }, Rollout::Reload { gap: 0 }));
         }
+        if let Some(etcd) = self.lost_etcd().filter(|_| self.desk.update.is_none()) {
+            self.tell("operator", format_args!("gives the hosts etcd {etcd}, which nobody has"));
+            self.keep_up(Upkeep::Deploy(Wish { etcd, is_installed: true, flag: None }, Rollout::Reload { gap: 0 }));
+        }
         let Some(record) = self.site.record().filter(|record| record.recovery().is_none()) else { return };
         // etcd lets nobody join until its downgrade is over, and that may take the member that is missing.
         let is_needed = |report: &Report| {
@@ -147,6 +151,16 @@ impl World<'_> {
             _ if self.etcd.no_space && record.request.is_none() => self.ask_to_defragment(false),
             _ => {}
         }
+    }
+
+    /// One that an agent waits for, and that no holder could put in the bucket.
+    fn lost_etcd(&self) -> Option<EtcdVersion> {
+        self.waits_for("etcd_wanted")?;
+        let mounted = Vec::from_iter(self.site.machines.iter().filter_map(|machine| machine.mounted()));
+        let files = || mounted.iter().filter_map(|medium| self.site.media[*medium].files());
+        let is_held = |version| files().any(|files| files.binaries.contains(&version));
+        let mut archives = self.site.record()?.etcd.as_ref()?.archives.iter();
+        archives.find(|(version, digest)| digest.is_none() && !is_held(**version)).map(|(version, _)| *version)
     }
 
     fn waits_for(&self, code: &str) -> Option<&Report> {

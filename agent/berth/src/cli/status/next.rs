@@ -14,6 +14,7 @@ use super::waits::{self, Waiter};
 use super::why::{Silence, holder, listed};
 
 const DAY: Duration = Duration::from_hours(24);
+const RESUME: &str = "Run `berth resume`";
 const NEARLY_FULL_PERCENT: u64 = 90;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -91,7 +92,7 @@ pub(super) fn steps(status: &Status, leaf_lifetime: Option<Duration>, now: Times
     if steps.iter().any(|step| step.code == "supply_volume" && step.berth.is_some()) {
         steps.retain(|step| step.code != "supply_volume" || step.berth.is_some());
     }
-    if steps.iter().any(|step| step.code != "paused" && step.text.starts_with("Run `berth resume`")) {
+    if steps.iter().any(|step| step.code != "paused" && step.text.starts_with(RESUME)) {
         steps.retain(|step| step.code != "paused");
     }
     steps.sort_by_key(|step| !step.act);
@@ -194,11 +195,13 @@ fn for_silence(status: &Status, berth: &BerthStatus, silence: Silence) -> Next {
 pub(super) fn replacement(status: &Status, berth: &BerthStatus, code: &'static str, unaided: &str) -> Next {
     let (name, holder) = (berth.name, holder(berth));
     let mut refusals = status.berths.iter().filter_map(|witness| witness.notice(&["fence_held_back"]));
-    if status.fencing == Some(false) || refusals.any(|refusal| refusal.message.contains(&holder)) {
-        let command = format!("aws ec2 terminate-instances --instance-ids {holder}");
+    let command = format!("aws ec2 terminate-instances --instance-ids {holder}");
+    if status.fencing == Some(false) {
         act(code, format!("No agent will replace {name}'s holder, so do it yourself: `{command}`."))
+    } else if refusals.any(|refusal| refusal.message.contains(&holder)) {
+        act(code, format!("The agents spare {name}'s holder for now. If you are sure that it is dead: `{command}`."))
     } else if status.pause.is_some() {
-        act(code, format!("Run `berth resume`: the pause keeps {name}'s holder from being replaced."))
+        act(code, format!("{RESUME}: the pause keeps {name}'s holder from being replaced."))
     } else {
         wait(code, unaided)
     }

@@ -55,7 +55,7 @@ pub struct Passed {
 impl Proving {
     /// On a thread of its own, which has the lowest priority and may hang with the disk. `None` if it was interrupted.
     /// The work is boxed, since a few moves of its state would overflow a stack.
-    pub async fn aside<T: Send + 'static>(
+    pub async fn on_own_thread<T: Send + 'static>(
         self: Arc<Self>,
         work: BoxFuture<'static, Result<T, Unproven>>,
         interruption: impl Future<Output = ()> + Send + 'static,
@@ -81,8 +81,8 @@ impl Proving {
             outcome
         };
         let runtime = Handle::current();
-        let aside = on_thread(move || Ok(yield_to_others().map(|()| runtime.block_on(attend))?));
-        aside.await.unwrap_or_else(|error| Some(Err(error.into())))
+        let outcome = on_thread(move || Ok(yield_to_others().map(|()| runtime.block_on(attend))?));
+        outcome.await.unwrap_or_else(|error| Some(Err(error.into())))
     }
 
     /// Of an agent that crashed.
@@ -98,7 +98,7 @@ impl Proving {
         }
     }
 
-    /// Only within [`Self::aside`]. The bucket gets a note of the success, or of each damaged object.
+    /// Only within [`Self::on_own_thread`]. The bucket gets a note of the success, or of each damaged object.
     pub async fn prove(&self, subject: &Subject, catalog: &Catalog) -> Result<Passed, Unproven> {
         let outcome = Box::pin(self.restore_and_note(subject, catalog)).await;
         if let Err(Unproven::Damaged { objects, .. }) = &outcome {

@@ -149,7 +149,7 @@ impl Prover {
         }
 
         self.tell(true);
-        let outcome = self.prove_aside(serving.clone(), catalog).await;
+        let outcome = self.prove_unless_interrupted(serving.clone(), catalog).await;
         self.interruptions = if outcome.is_none() { self.interruptions + 1 } else { 0 };
         let outcome = outcome.or_else(|| {
             let again = anyhow!("the member has stopped following {} times in the middle of it", self.interruptions);
@@ -172,13 +172,12 @@ impl Prover {
         Ok(pause)
     }
 
-    /// `None` if it was interrupted.
-    async fn prove_aside(&self, serving: Serving, catalog: Catalog) -> Option<Result<Proof, Unproven>> {
+    async fn prove_unless_interrupted(&self, serving: Serving, catalog: Catalog) -> Option<Result<Proof, Unproven>> {
         let (berth, epoch) = (serving.berth.to_string(), backup_epoch(&serving.epoch));
         let subject = Subject { berth, epoch, cluster_id: serving.cluster_id, etcd: serving.etcd };
         let job = self.job.clone();
         let work = async move { job.prove(&subject, &catalog).await.map(|passed| passed.note) };
-        self.job.clone().aside(Box::pin(work), self.wires.clone().interruption(serving)).await
+        self.job.clone().on_own_thread(Box::pin(work), self.wires.clone().interruption(serving)).await
     }
 
     /// Gives the answer to an ask, and whether a new snapshot must start a sound chain.

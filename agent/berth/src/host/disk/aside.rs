@@ -22,8 +22,9 @@ pub fn next_name(aside: &Path, now: Timestamp) -> io::Result<PathBuf> {
     Ok(aside.join(format!("{number:04}-{}", now.strftime(TIME))))
 }
 
+/// The directory is etcd's user's, so this must follow no link that it finds there.
 pub fn mark(directory: &Path) -> io::Result<()> {
-    fs::write(directory.join(MARK), MARK_TEXT)
+    files::replace(&directory.join(MARK), MARK_TEXT.as_bytes(), 0o644)
 }
 
 /// The names of the marked directories that were set aside before `time`.

@@ -7,14 +7,13 @@ use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use anyhow::{Result, ensure};
+use berth_core::observe::UNUSABLE_TAIL;
 use nix::sys::statfs::fstatfs;
 
 use super::filesystem;
 use super::inspect::EXT4_SUPERBLOCK;
 use crate::host::tool;
 
-/// A filesystem leaves an end of its device unused if that is too short for a group of blocks.
-const UNUSABLE_TAIL: u64 = 64 << 20;
 const EXT4_INCOMPAT_64BIT: u64 = 0x80;
 /// nix has no name for it with musl.
 const XFS_MAGIC: u32 = u32::from_be_bytes(*b"XFSB");

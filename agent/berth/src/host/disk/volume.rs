@@ -183,8 +183,9 @@ impl Volume {
             files::ensure_directory(&self.path(ASIDE), 0o700)?;
             fs::rename(self.path(DATA), &target)
         })?;
-        // Without its mark, the data is only kept for longer.
-        let _ = aside::mark(&target);
+        if let Err(error) = self.even_if_full(|| aside::mark(&target)) {
+            tracing::warn!("the data that was set aside will stay until somebody deletes it: {error:#}");
+        }
         files::sync_parent(&target)?;
         self.root.sync_all()?;
         self.mark_clean()?;

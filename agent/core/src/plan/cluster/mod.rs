@@ -1,5 +1,6 @@
 //! What a member does for the cluster as a whole: its size, the turn, fencing, and keeping the record true.
 
+mod dead_hooks;
 mod fence;
 mod hashes;
 mod replacement;
@@ -8,7 +9,8 @@ mod service_name;
 mod turn;
 mod upkeep;
 
-pub(super) use fence::{complete_dead_hooks, fence};
+pub(super) use dead_hooks::complete_dead_hooks;
+pub(super) use fence::fence;
 pub(super) use hashes::compare_hashes;
 pub(super) use replacement::ask_for_replacement;
 pub(super) use scale::{depart, follow_size_tag, pending_size, remove_dead_unwanted, size_tag};

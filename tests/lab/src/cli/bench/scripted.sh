@@ -15,9 +15,9 @@ instance=$(ask instance-id)
 ec2() { curl -fs -o /dev/null "${signing[@]}" -d "Version=2016-11-15&$1" "$AWS_ENDPOINT_URL"; }
 
 if [[ -v ATTACHMENT ]]; then
-    etcd=$(pidof etcd)
+    pid=$(pidof etcd)
     date -u +%FT%T.%NZ
-    kill -KILL "$etcd"
+    kill -KILL "$pid"
     until umount /var/lib/berth/volume 2>/dev/null; do sleep 0.005; done
     ec2 "Action=DetachNetworkInterface&AttachmentId=$ATTACHMENT" &
     ec2 "Action=DetachVolume&VolumeId=$VOLUME&InstanceId=$instance"

@@ -48,7 +48,7 @@ fn damage_is_found_by_the_check_or_by_etcd_and_the_member_is_rebuilt() {
 #[test]
 fn data_that_was_set_aside_goes_only_after_a_later_proof_and_only_with_its_mark() {
     let lab = setup().set("disk.keep_aside", "0s").set("backup.upkeep_interval", "1s").up();
-    lab.berth(&["backup", "verify"]).ok();
+    lab.berth(&["backup", "now"]).ok();
     let mut berth = lab.wait_healthy().followers()[0].clone();
     let name = berth.name.clone();
     for _ in 0..2 {
@@ -56,10 +56,13 @@ fn data_that_was_set_aside_goes_only_after_a_later_proof_and_only_with_its_mark(
         berth = wait_rebuilt(&lab, &berth);
     }
     lab.on(&name, &format!("rm {VOLUME}/aside/0001-*/DELETE-LATER")).ok();
-    lab.holds_for(A_WHILE, "an earlier proof deletes nothing", || set_aside(&lab, &name) == 2);
+    lab.berth(&["backup", "verify"]).ok();
+    lab.holds_for(A_WHILE, "the proof of an earlier snapshot deletes nothing", || set_aside(&lab, &name) == 2);
+    lab.sh("etcdctl put changed since; berth backup now").ok();
+    lab.holds_for(A_WHILE, "a snapshot that is not proven deletes nothing", || set_aside(&lab, &name) == 2);
 
     lab.berth(&["backup", "verify"]).ok();
-    lab.wait_for_log(berth.instance(), "since the backups were proven later");
+    lab.wait_for_log(berth.instance(), "since a later backup is proven");
     assert!(lab.on(&name, &format!("ls {VOLUME}/aside")).ok().starts_with("0001-"));
     assert_eq!(set_aside(&lab, &name), 1);
 }

@@ -5,6 +5,7 @@ use crate::checks::BERTHS;
 
 #[test]
 fn a_cluster_laid_out_as_kubeadms_is_taken_over_under_load_and_its_members_go_on_a_second_command() {
+    let _share = Share::for_members(5);
     let lab = Setup::new().etcd("3.4").empty();
     let pki = Pki::shared("etcd-ca", RSA_PKCS1);
     let old = lab.plain_cluster(3, Some(&pki));

@@ -43,6 +43,7 @@ fn a_pause_holds_back_changes_but_not_claims_or_restarts() {
 
 #[test]
 fn a_pause_holds_back_fencing_and_scaling_and_ends_by_itself() {
+    let _share = Share::for_members(5);
     let lab = setup().set("healing.fence_after", "4s").up();
     let (writer, status) = (lab.writer(), lab.wait_healthy());
     let (leader, hung) = (status.leader(), status.followers()[0]);

@@ -60,7 +60,7 @@ pub(super) async fn write(
     let (overview, events, backups, host) = tokio::join!(
         Overview::take(target),
         looker.at("the events", target.bucket.events(&recent)),
-        looker.at("the backups", target.bucket.list_many("backups/")),
+        looker.at("the backups", target.bucket.list_many(crate::bucket::BACKUPS)),
         host::read(&target.cluster, config),
     );
     let scrubber = Scrubber::new(host.iter().flat_map(|host| host.secrets.clone()));
