@@ -78,6 +78,10 @@ impl World<'_> {
             Some(id) => {
                 rescuer.stuck = (self.has_volume_out_of_reach() || self.is_switch_hopeless()).then_some((id, stuck + 1))
             }
+            None if self.last_failure_says("delete record.json") => {
+                self.tell("operator", format_args!("deletes the record"));
+                self.site.bucket.lose_record(&mut self.site.cloud);
+            }
             None if self.judge.standing().has_quorum() || !self.needs_recovery() => rescuer.rounds = 0,
             None => {
                 rescuer.rounds += 1;
@@ -89,13 +93,13 @@ impl World<'_> {
         self.rescuer = Some(rescuer);
     }
 
-    fn recover_somehow(&mut self, give_up: bool) {
+    fn last_failure_says(&self, words: &str) -> bool {
         let failure = self.site.record().and_then(|record| record.failed_recovery.as_ref()?.failure.as_deref());
-        if failure.is_some_and(|why| why.contains("delete record.json")) {
-            self.tell("operator", format_args!("deletes the record"));
-            return self.site.bucket.lose_record(&mut self.site.cloud);
-        }
-        let is_damaged = failure.is_some_and(|why| why.contains("backup is damaged"));
+        failure.is_some_and(|why| why.contains(words))
+    }
+
+    fn recover_somehow(&mut self, give_up: bool) {
+        let is_damaged = self.last_failure_says("backup is damaged");
         match self.offer_to_recover(give_up) {
             Ok(offer) if is_damaged && self.site.bucket.newest_backup().is_some_and(|it| it.damaged) => {
                 let sound = self.site.bucket.backups.iter().rfind(|backup| !backup.damaged);

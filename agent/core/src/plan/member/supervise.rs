@@ -118,12 +118,10 @@ fn tend(pass: &mut Pass<'_>, home: Home<'_>, member: MemberId, pid: u32, with: &
             matches!(step, Step::Host(HostStep::StartEtcd { .. } | HostStep::CheckData { .. }))
         });
         (pass.memory.dying_since, pass.memory.served_pid) = (None, Some(pid));
-        let host = home.claim.address.host();
-        let has_moved = members.iter().any(|it| it.id == member && it.host != *host);
-        if has_moved && with.host == *host && pass.memory.address_ready {
-            return act(EtcdStep::UpdatePeerUrl { via: None, member, peer_url: host.peer_url(pass.config) });
-        }
-        return Ok(());
+        return members
+            .iter()
+            .find(|it| it.id == member)
+            .map_or(Ok(()), |it| announce_move(pass, home, with, it, None));
     }
     if facts::is_defragmenting(pass) {
         return wait(Blocker::Defragmenting);
@@ -145,6 +143,8 @@ fn tend(pass: &mut Pass<'_>, home: Home<'_>, member: MemberId, pid: u32, with: &
         // Changing a learner's URL would promote it in some releases.
         return act(EtcdStep::Remove { via: quorum.via(), member });
     }
+    // If the others have moved as well, it knows none of their addresses, and they must come to it.
+    announce_move(pass, home, with, listed, quorum.via())?;
     match probe.status() {
         Some(local) if listed.learner => {
             let leader = quorum.status.raft_index;
@@ -162,6 +162,14 @@ fn tend(pass: &mut Pass<'_>, home: Home<'_>, member: MemberId, pid: u32, with: &
         _ if listed.learner => wait(Blocker::CatchingUp),
         _ => wait(not_serving),
     }
+}
+
+fn announce_move(pass: &Pass<'_>, home: Home<'_>, with: &Running, listed: &Member, via: Option<Host>) -> Flow {
+    let host = home.claim.address.host();
+    if listed.host != *host && with.host == *host && pass.memory.address_ready {
+        return act(EtcdStep::UpdatePeerUrl { via, member: listed.id, peer_url: host.peer_url(pass.config) });
+    }
+    Ok(())
 }
 
 fn promote(pass: &mut Pass<'_>, via: Option<Host>, member: MemberId) -> Flow {
