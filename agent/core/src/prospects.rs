@@ -72,7 +72,7 @@ impl<'a> Prospects<'a> {
             let claimants = reports.iter().copied().filter(|report| report.volume.as_ref() == Some(volume));
             let holder = described.and_then(Volume::holder);
             let is_holders = |report: &Report| holder == Some(&report.instance);
-            let is_kept_out = claimants.clone().any(|report| is_holders(report) && says(report, "superseded"));
+            let is_kept_out = claimants.clone().any(|report| is_holders(report) && report.says("superseded"));
             // An earlier holder's word stands in only until the present one has read the volume, or failed to.
             let is_first_hand = |it: &Report| is_holders(it) && !matches!(fate(record, Some(it)), Fate::Unread);
             let report = claimants.max_by_key(|it| (is_first_hand(it), is_sealed_now(record, it), it.written));
@@ -91,6 +91,10 @@ impl<'a> Prospects<'a> {
         };
         // Tools strip tags. Without the record, only its holder can say that an untagged volume is blank.
         let was_used = |volume: &Volume| match volume.usage {
+            // The description may be older than the holder's word.
+            Some(Usage::Formatting) => {
+                reports.iter().any(|it| it.volume.as_ref() == Some(&volume.id) && it.stamped.is_some())
+            }
             Some(usage) => matches!(usage, Usage::Used | Usage::Superseded),
             None if volume.from_snapshot => false,
             None => match reports.iter().find(|it| it.volume.as_ref() == Some(&volume.id)) {
@@ -228,6 +232,12 @@ impl<'a> Prospects<'a> {
             .is_some_and(|data| !data.voters.is_empty() && data.voters.iter().all(has_no_quorum))
     }
 
+    /// A log names the voters, and there are volumes enough to hold them.
+    pub fn accounts_for_voters(&self) -> bool {
+        let voters = self.most_advanced(|_| true).and_then(|data| data.voters.last());
+        voters.is_some_and(|voters| voters.len() <= self.remnants.iter().filter(|it| it.may_vote).count())
+    }
+
     /// Those from which a member of the old epoch could still start.
     pub fn still_in(&self, request: &Token) -> Vec<&Remnant<'a>> {
         let is_out = |it: &Remnant<'_>| {
@@ -258,10 +268,6 @@ impl<'a> Prospects<'a> {
 /// A seal holds for as long as its request runs, whatever has become of the instance that reported it.
 pub fn is_sealed_now(record: &Record, report: &Report) -> bool {
     record.sealing().is_some() && report.data.as_ref().and_then(|data| data.sealed.as_ref()) == record.sealing()
-}
-
-fn says(report: &Report, code: &str) -> bool {
-    report.waiting.iter().chain(&report.notices).any(|reason| reason.code == code)
 }
 
 fn fate<'a>(record: &Record, report: Option<&'a Report>) -> Fate<'a> {

@@ -131,6 +131,11 @@ pub struct Reason {
 }
 
 impl Report {
+    /// Whether its wait, or one of its notices, has this code.
+    pub(crate) fn says(&self, code: &str) -> bool {
+        self.waiting.iter().chain(&self.notices).any(|reason| reason.code == code)
+    }
+
     /// Whether a reader would act alike on both. Figures that move with every write do not count.
     pub fn says_the_same_as(&self, other: &Self) -> bool {
         let state = |member: &MemberReport| (member.id, member.role, member.serving, member.etcd);

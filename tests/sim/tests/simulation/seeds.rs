@@ -106,7 +106,9 @@ fn drawn_upgrades_keep_the_promises_and_come_to_rest() {
 
 #[test]
 fn seeds_that_once_failed_pass() {
-    for seed in [1_101_583, 1_101_939, 2_010_270, 2_010_400, 2_010_950, 2_011_180, 2_013_418, 2_014_119] {
+    for seed in
+        [1_101_583, 1_101_939, 1_217_065, 2_010_270, 2_010_400, 2_010_950, 2_011_180, 2_013_418, 2_014_119, 2_212_323]
+    {
         assert_pass(seed..seed + 1, &[]);
     }
 }

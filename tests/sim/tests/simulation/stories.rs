@@ -245,3 +245,27 @@ fn a_learner_that_was_removed_while_its_volume_lay_unused_joins_anew() {
     }
     assert!(set_aside > 0, "no run lost its learner");
 }
+
+#[test]
+fn a_member_that_dies_just_after_its_promotion_is_not_judged_by_a_look_from_before_its_log() {
+    let grow = (0, Mishap::Operator(Deed::Resize { size: 3, clean_up: 0 }));
+    let calm = scenario(Layout { size: 1, pace: Pace::Instant, ..Layout::default() }, 30, [grow]);
+    let mut kills = 0;
+    for seed in 0..SEEDS {
+        let story = calm.tell(seed).story;
+        let time_of = |line: &str| {
+            (line.split_whitespace().next().expect("the story has it").parse::<f64>().expect("the story has it")
+                * 1000.0) as Millis
+        };
+        let began = time_of(story.lines().find(|line| line.contains("TROUBLE")).expect("the story has it"));
+        let promoted = time_of(story.lines().rfind(|line| line.contains("promote member")).expect("the story has it"));
+        let mut struck = calm.clone();
+        let joiner =
+            if story.rfind("etcd-1 as a new learner") > story.rfind("etcd-2 as a new learner") { 1 } else { 2 };
+        struck.mishaps.push((promoted - began + 50, Mishap::Host(joiner, Blow::KillEtcd)));
+        let run = struck.tell(seed);
+        assert!(run.result.is_ok() && !run.story.contains("remove member"), "{}", run.story);
+        kills += run.story.matches("etcd dies").count();
+    }
+    assert_eq!(kills as u64, SEEDS);
+}

@@ -54,9 +54,12 @@ fn fence_if_silent<'a>(
     if silent_for < first_look {
         return idle();
     }
-    let inventory = pass.look::<Inventory>(fence_after.clamp(WORTH_A_LOOK, RESTING / 4))?;
-    let holder = inventory.volume(volume).and_then(|volume| volume.holder()).and_then(|id| inventory.instance(id));
-    let Some(holder) = holder.filter(|it| it.state != InstanceState::Terminated) else { return idle() };
+    let holder_in = |inventory: &'a Inventory| inventory.instance(inventory.volume(volume)?.holder()?);
+    let is_going = pass.last().and_then(holder_in).is_some_and(|holder| holder.state == InstanceState::GoingDown);
+    let pace = fence_after.clamp(WORTH_A_LOOK, RESTING / 4) * if is_going { 2 } else { 1 };
+    let Some(holder) = holder_in(pass.look(pace)?).filter(|it| it.state != InstanceState::Terminated) else {
+        return idle();
+    };
     let mut reports = pass.last::<Reports>().into_iter().flat_map(|reports| &reports.0);
     let is_shutting_down = reports.any(|it| it.instance == holder.id && it.leaving);
     let patience = match holder.state {

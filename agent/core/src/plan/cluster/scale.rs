@@ -1,7 +1,7 @@
 //! The size follows its tag, and berths beyond the size leave the cluster. Nothing else shrinks it.
 
-use crate::model::Size;
-use crate::observe::{Group, Groups};
+use crate::model::{BerthName, Report, Size};
+use crate::observe::{Group, Groups, Reports};
 use crate::plan::engine::{Flow, Optional, Pass, Timer, act, idle, wait};
 use crate::plan::facts::pace::{PATIENT, SOON, WATCHFUL};
 use crate::plan::permit::{allows_disruption, permit};
@@ -82,9 +82,14 @@ pub fn remove_dead_unwanted(pass: &mut Pass<'_>) -> Flow {
             (Some(member), _) => {
                 let is_dead = member.id != quorum.status.id
                     && !facts::may_be_alive(pass, member)?
-                    && facts::reported_voter(pass, berth)? != Some(member.id);
-                let patience = pass.config.healing.size_steady_for;
-                if member.learner || (is_dead && pass.steady(Timer::MemberSilent, member.id, patience)) {
+                    && facts::reported_voter(pass, berth)? != Some(member.id)
+                    && !reports_defragmenting(pass, berth)?;
+                let healing = &pass.config.healing;
+                // A learner may have seen a larger size, in a record that this agent has yet to read.
+                let patience = if member.learner { healing.report_interval * 2 } else { healing.size_steady_for };
+                if (member.learner || is_dead)
+                    && pass.steady(Timer::MemberSilent, (member.id, member.learner), patience)
+                {
                     allows_disruption(pass, &record)?;
                     return act(EtcdStep::Remove { via: None, member: member.id });
                 }
@@ -93,4 +98,13 @@ pub fn remove_dead_unwanted(pass: &mut Pass<'_>) -> Flow {
         }
     }
     Ok(())
+}
+
+/// Such a member answers nothing, and its holder cannot tell its role.
+fn reports_defragmenting(pass: &mut Pass<'_>, berth: BerthName) -> Flow<bool> {
+    let is_busy = |report: &Report| report.berth == Some(berth) && report.says(Blocker::Defragmenting.code());
+    let Some(report) = pass.look::<Reports>(WATCHFUL)?.0.iter().find(|report| is_busy(report)) else {
+        return Ok(false);
+    };
+    Ok(!facts::report_is_silent(pass, &report.instance, pass.config.healing.fence_after)?)
 }

@@ -12,7 +12,7 @@ use super::random::Random;
 use super::timers::Timers;
 use crate::config::Config;
 use crate::model::{BackupReport, ClaimPhase, Fault, Moment, NoteChange, Notes, Now, Report, UsageReport, VolumeId};
-use crate::observe::{Focus, Inventory, Me, Observable, Observations, Reading, Source};
+use crate::observe::{Focus, Inventory, Me, Observable, Observations, Reading, Source, Unit};
 use crate::plan::duty::Duty;
 use crate::plan::report::{self, Reporter};
 use crate::plan::situation::{self, Situation};
@@ -68,6 +68,7 @@ pub struct Agent {
     reporter: Reporter,
     backup: Option<BackupReport>,
     usage: Option<UsageReport>,
+    has_etcd_just_ended: bool,
     started: Option<Moment>,
     wake_at: Moment,
 }
@@ -89,6 +90,7 @@ impl Agent {
             reporter: Reporter::default(),
             backup: None,
             usage: None,
+            has_etcd_just_ended: false,
             started: None,
             wake_at: Moment::NEVER,
         }
@@ -99,6 +101,10 @@ impl Agent {
             self.duties.iter_mut().for_each(|duty| duty.timers.clear());
         }
         self.wake_at = now.steady + LONGEST_SLEEP;
+        // A look from before etcd had written its log would have the member rebuilt.
+        if std::mem::take(&mut self.has_etcd_just_ended) {
+            self.looks.void(Source::Disk, now.steady);
+        }
         let focus = self.with_pass(None, now, |pass| {
             facts::keep_watch(pass);
             operations::keep_survey(pass);
@@ -118,6 +124,13 @@ impl Agent {
         let began = self.looks.came_back(source, result.is_ok());
         if let Ok(Reading::Reports(reports)) = &result {
             self.memory.hear(reports, began);
+        }
+        if let Ok(Reading::Unit(Unit::Stopped { exit })) = &result {
+            self.has_etcd_just_ended |= match &Unit::within(&self.seen).value {
+                Some((_, Unit::Running { .. })) => true,
+                Some((earlier, _)) if self.looks.still_holds(Source::Unit, *earlier) => false,
+                _ => exit.is_some(),
+            };
         }
         self.seen.accept(source, began, result);
     }

@@ -216,7 +216,7 @@ fn try_for(pass: &mut Pass<'_>, inventory: &Inventory, me: &Instance, berth: Ber
                 let waited = pass.elapsed(Timer::Freeing, (&id, is_slow));
                 pass.watch(
                     Source::Inventory,
-                    if is_slow { (waited / 2).max(WATCHFUL / 2) } else { (waited / 32).max(SOON) },
+                    if is_slow { (waited / 2).max(WATCHFUL) } else { (waited / 32).max(SOON) },
                 );
             }
             return wait(Blocker::VolumeInUse { berth, volume: id, holder: attachment.instance.clone() });

@@ -1,7 +1,7 @@
 //! Promise 3: the new epoch opens only once the old one can never regain quorum.
 
 use super::Attempt;
-use crate::observe::{InstanceState, Usage};
+use crate::observe::{InstanceState, Source, Usage};
 use crate::plan::engine::{Flow, Halt, Pass, Timer, act, idle, wait};
 use crate::plan::facts::pace::SETTLED;
 use crate::plan::{Blocker, facts, member};
@@ -24,6 +24,11 @@ pub fn await_end(pass: &mut Pass<'_>, attempt: Attempt<'_>) -> Flow {
     }
     foremost?;
     let mut foremost = Ok(());
+    // Without the record, only EC2 lists the volumes, and its answer may be from before the last voters joined.
+    let may_lack_volumes = !attempt.operation.record.knows_members() && !prospects.accounts_for_voters();
+    if may_lack_volumes && !pass.steady(Timer::VolumeGone, request, SETTLED * 3) {
+        foremost = wait(Blocker::Looking { at: Source::Inventory });
+    }
     // EC2's answers go back in time, and so do those that a claimant gets.
     for remnant in prospects.remnants.iter().filter(|it| it.may_vote && !it.is_sealed_for(request)) {
         let is_gone = matches!(remnant.fate, Fate::Gone);
