@@ -66,6 +66,7 @@ fn promotion_of(lab: &Lab, number: usize) -> String {
 }
 
 #[test]
+#[ignore = "long: tests/run --full"]
 fn a_roll_goes_on_only_when_the_successor_serves() {
     let lab = Setup::new().up();
     let (writer, before) = (lab.writer(), lab.wait_healthy());

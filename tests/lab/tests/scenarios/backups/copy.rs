@@ -9,6 +9,7 @@ const COPY_KEY: &str = "arn:aws:kms:us-west-2:123456789012:key/copy";
 const THE_COPY: &str = "--bucket spare --prefix copies --region us-west-2";
 
 #[test]
+#[ignore = "long: tests/run --full"]
 fn backups_are_encrypted_and_copied_to_a_bucket_that_may_fail() {
     let parameters = [
         ("BackupKmsKeyArn", KEY),

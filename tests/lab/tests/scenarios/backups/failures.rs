@@ -15,6 +15,7 @@ fn with_short_memory() -> Setup {
 }
 
 #[test]
+#[ignore = "long: tests/run --full"]
 fn old_backups_go_but_never_the_last_good_one_and_a_failed_one_never_counts() {
     let lab = with_short_memory().up();
     let holder = lab.wait_healthy().leader().instance().to_owned();

@@ -18,6 +18,7 @@ fn move_leader(lab: &Lab, from: &BerthStatus, to: &BerthStatus) -> BerthStatus {
 }
 
 #[test]
+#[ignore = "long: tests/run --full"]
 fn leaders_change_during_uploads_and_leave_no_gap() {
     let lab = setup().set("backup.upkeep_interval", "1h").up();
     let status = lab.wait_healthy();

@@ -25,6 +25,7 @@ done
 "#;
 
 #[test]
+#[ignore = "long: tests/run --full"]
 fn kube_apiserver_serves_writes_and_a_watch_through_a_roll() {
     let lab = setup().up();
     let (writer, before, mut server) = (lab.writer(), lab.wait_healthy(), ApiServer::start(&lab));

@@ -4,6 +4,7 @@ use super::*;
 use crate::planned::witness::Witness;
 
 #[test]
+#[ignore = "long: tests/run --full"]
 fn a_sole_member_is_upgraded_beside_borrowed_ones_and_ends_alone() {
     let setup = Setup::new().members(1).etcd("3.4").set("maintenance.trial", "1s");
     let mut lab = setup.set("healing.report_interval", "1s").set("healing.size_steady_for", "1s").up();

@@ -5,6 +5,7 @@ use crate::planned::wait_handed_over;
 use crate::planned::witness::Witness;
 
 #[test]
+#[ignore = "long: tests/run --full"]
 fn a_pool_is_created_and_rolled_and_its_volumes_outlive_it() {
     let lab = Setup::new().empty();
     let writer = lab.writer();

@@ -15,6 +15,7 @@ fn finding<'a>(advice: &'a Value, subject: &str) -> &'a Value {
 }
 
 #[test]
+#[ignore = "long: tests/run --full"]
 fn a_live_cluster_is_measured_and_the_advised_line_mends_it() {
     let lab = setup().set("etcd.quota", "16MiB").set("maintenance.defrag_pause", "0s").up();
     let (writer, before) = (lab.writer(), lab.wait_healthy());

@@ -24,6 +24,7 @@ fn refuses_what_needs_a_second_copy(lab: &Lab, full: &BerthStatus) {
 }
 
 #[test]
+#[ignore = "long: tests/run --full"]
 fn a_full_volume_refuses_work_up_front_is_not_damage_and_is_mended_by_enlarging_it() {
     let lab = setup().pool().set("disk.filesystem", "xfs").set("healing.fence_after", "2s");
     let lab = lab.set("maintenance.defrag_pause", "0s").up();

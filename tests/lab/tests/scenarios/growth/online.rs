@@ -58,6 +58,7 @@ fn grows_by_itself_up_to_the_ceiling(lab: &Lab, berth: &str) {
 }
 
 #[test]
+#[ignore = "long: tests/run --full"]
 fn volumes_grow_by_config_by_hand_and_by_themselves_and_no_member_restarts() {
     let lab = setup().set("disk.filesystem", "xfs").set("disk.max_size", "4GiB").up();
     let (writer, everyone) = (lab.writer(), lab.bystanders(&BERTHS));

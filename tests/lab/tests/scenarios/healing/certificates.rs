@@ -15,6 +15,7 @@ fn last_expiry(status: &Status) -> Timestamp {
 }
 
 #[test]
+#[ignore = "long: tests/run --full"]
 fn certificates_renew_without_a_restart_and_after_a_cold_start() {
     let lab = setup().set("tls.leaf_lifetime", "15s").up();
     let (writer, before, everyone) = (lab.writer(), lab.wait_healthy(), lab.bystanders(&BERTHS));

@@ -94,6 +94,7 @@ fn a_holder_is_not_fenced_while_its_member_or_its_agent_is_heard() {
 }
 
 #[test]
+#[ignore = "long: tests/run --full"]
 fn a_fault_that_hits_all_members_alike_fences_none() {
     let lab = impatient().set("healing.fence_interval", "0s").up();
     let (writer, before, everyone) = (lab.writer(), lab.wait_healthy(), lab.bystanders(&BERTHS));
@@ -113,6 +114,7 @@ fn a_fault_that_hits_all_members_alike_fences_none() {
 }
 
 #[test]
+#[ignore = "long: tests/run --full"]
 fn a_holder_whose_disk_stalls_or_vanishes_asks_to_be_replaced() {
     let lab = impatient().set("healing.fence_interval", "0s").up();
     let (writer, leader) = (lab.writer(), lab.wait_healthy().leader().name.clone());

@@ -9,6 +9,7 @@ const RUIN: &str =
     "mount $DEVICE $MOUNT; umount $MOUNT; debugfs -w -R 'clri <2>' $DEVICE; debugfs -w -R 'ssv state 2' $DEVICE";
 
 #[test]
+#[ignore = "long: tests/run --full"]
 fn a_deleted_or_unmountable_volume_is_replaced_by_a_new_one() {
     let lab = setup().set("disk.probe_deadline", "5s").up();
     let writer = lab.writer();
@@ -61,6 +62,7 @@ fn a_ready_made_volume_that_will_not_mount_is_formatted_only_when_confirmed() {
 }
 
 #[test]
+#[ignore = "long: tests/run --full"]
 fn a_blank_volume_or_an_old_copy_never_votes_as_the_old_member() {
     // The last case needs the leader to stay the same.
     let lab = setup().set("etcd.election_timeout", "3s").up();

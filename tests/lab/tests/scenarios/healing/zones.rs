@@ -41,6 +41,7 @@ fn assert_stands_down(lab: &Lab, old: &BerthStatus) {
 }
 
 #[test]
+#[ignore = "long: tests/run --full"]
 fn status_explains_a_lost_zone_and_a_berth_is_moved_out_of_it() {
     let lab = setup().address(Address::Eip).set("healing.fencing", "false").set("healing.fence_after", "4s").up();
     let (writer, before, others) = (lab.writer(), lab.wait_healthy(), lab.bystanders(&BERTHS[..2]));
@@ -73,6 +74,7 @@ fn status_explains_a_lost_zone_and_a_berth_is_moved_out_of_it() {
 }
 
 #[test]
+#[ignore = "long: tests/run --full"]
 fn a_lost_zone_is_evacuated_unasked_if_the_config_says_so() {
     let setup = setup().address(Address::Dns).set("healing.evacuate_after", "5s");
     let lab = setup.set("healing.fence_after", "4s").up();

@@ -44,6 +44,7 @@ fn assert_opened_with(lab: &Lab, epoch: u64, then: &State) {
 }
 
 #[test]
+#[ignore = "long: tests/run --full"]
 fn a_gardener_chain_in_s3_and_a_kops_folder_replace_a_running_clusters_data() {
     let (lab, folder) = (Setup::new().set("healing.report_interval", "1s").up(), tempfile::tempdir().unwrap());
     let (writer, before) = (lab.writer(), lab.wait_healthy());

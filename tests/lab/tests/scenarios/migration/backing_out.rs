@@ -4,6 +4,7 @@ use super::*;
 
 /// A sole old member has no quorum while even one berth that has gone is still listed.
 #[test]
+#[ignore = "long: tests/run --full"]
 fn a_sole_old_member_outlasts_an_abort_and_the_deletion_of_the_stack() {
     let lab = setup().empty();
     let pki = Pki::split(RSA_PKCS8, EC_SEC1);

@@ -4,6 +4,7 @@ use super::*;
 use crate::checks::BERTHS;
 
 #[test]
+#[ignore = "long: tests/run --full"]
 fn a_cluster_laid_out_as_kubeadms_is_taken_over_under_load_and_its_members_go_on_a_second_command() {
     let _share = Share::for_members(5);
     let lab = Setup::new().etcd("3.4").empty();

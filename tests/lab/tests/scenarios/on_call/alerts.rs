@@ -110,6 +110,7 @@ fn the_port_follows_a_reload_and_waits_while_it_is_taken(lab: &Lab) {
 }
 
 #[test]
+#[ignore = "long: tests/run --full"]
 fn an_idle_cluster_raises_no_alert_and_every_query_of_the_dashboard_finds_live_metrics() {
     let lab = Setup::new().set("backup.upkeep_interval", "2s").set("healing.report_interval", "2s").up();
     let prometheus = lab.prometheus();

@@ -40,6 +40,7 @@ fn entry(lab: &Lab, host: &str, matches: &str) -> Value {
 }
 
 #[test]
+#[ignore = "long: tests/run --full"]
 fn the_history_tells_of_a_founding_a_request_and_a_leaver_and_an_idle_cluster_says_nothing() {
     let lab = Setup::new().set("disk.attach_deadline", "10m").up();
     let before = lab.wait_healthy();

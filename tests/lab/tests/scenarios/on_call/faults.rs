@@ -37,6 +37,7 @@ impl<'a> Drill<'a> {
 }
 
 #[test]
+#[ignore = "long: tests/run --full"]
 fn an_instance_that_goes_down_is_explained() {
     let lab = setup().up();
     let drill = Drill::new(&lab);
@@ -62,6 +63,7 @@ fn an_instance_that_goes_down_is_explained() {
 }
 
 #[test]
+#[ignore = "long: tests/run --full"]
 fn a_holder_that_falls_silent_is_explained() {
     let lab = setup().up();
     let drill = Drill::new(&lab);
@@ -97,6 +99,7 @@ fn a_holder_that_falls_silent_is_explained() {
 }
 
 #[test]
+#[ignore = "long: tests/run --full"]
 fn a_volume_in_trouble_is_explained_and_the_advice_mends_it() {
     let setup = setup().pool().set("tls.enabled", "false").set("healing.fencing", "false");
     let lab = setup.set("disk.probe_interval", "1s").set("disk.probe_deadline", "5s").up();
@@ -126,6 +129,7 @@ fn a_volume_in_trouble_is_explained_and_the_advice_mends_it() {
 }
 
 #[test]
+#[ignore = "long: tests/run --full"]
 fn an_outage_of_aws_and_the_loss_of_most_volumes_are_explained() {
     let lab = setup().up();
     let drill = Drill::new(&lab);

@@ -127,16 +127,19 @@ fn follow(pages: &[Page]) {
 }
 
 #[test]
+#[ignore = "long: tests/run --full"]
 fn the_runbooks_for_lost_quorum_and_restores_work() {
     follow(OF_QUORUM);
 }
 
 #[test]
+#[ignore = "long: tests/run --full"]
 fn the_runbooks_for_instances_and_aws_work() {
     follow(OF_INSTANCES);
 }
 
 #[test]
+#[ignore = "long: tests/run --full"]
 fn the_runbooks_for_data_and_certificates_work() {
     follow(OF_DATA);
 }

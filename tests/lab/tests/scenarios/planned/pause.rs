@@ -42,6 +42,7 @@ fn a_pause_holds_back_changes_but_not_claims_or_restarts() {
 }
 
 #[test]
+#[ignore = "long: tests/run --full"]
 fn a_pause_holds_back_fencing_and_scaling_and_ends_by_itself() {
     let _share = Share::for_members(5);
     let lab = setup().set("healing.fence_after", "4s").up();

@@ -40,6 +40,7 @@ fn is_retired(lab: &Lab, berth: &BerthStatus) -> bool {
 }
 
 #[test]
+#[ignore = "long: tests/run --full"]
 fn three_to_five_to_three_to_one_to_three_restarts_no_member() {
     let _share = Share::for_members(5);
     let lab = setup().up();
@@ -73,6 +74,7 @@ fn three_to_five_to_three_to_one_to_three_restarts_no_member() {
 }
 
 #[test]
+#[ignore = "long: tests/run --full"]
 fn three_to_seven_and_by_the_tag_alone_back_to_five() {
     let _share = Share::for_members(7);
     let lab = setup().up();
@@ -97,6 +99,7 @@ fn three_to_seven_and_by_the_tag_alone_back_to_five() {
 }
 
 #[test]
+#[ignore = "long: tests/run --full"]
 fn a_learner_whose_instance_dies_is_removed_by_the_next_newcomer_or_resumed_by_a_successor() {
     let _share = Share::for_members(5);
     let lab = setup().set("healing.learner_timeout", "3s").up();

@@ -30,6 +30,7 @@ fn an_update_replaces_each_instance_once_the_last_one_has_signalled() {
 }
 
 #[test]
+#[ignore = "long: tests/run --full"]
 fn an_update_to_an_image_that_never_boots_is_rolled_back_with_the_old_member_serving() {
     let lab = setup().up();
     let (writer, status, witness) = (lab.writer(), lab.wait_healthy(), Witness::from_now());

@@ -6,6 +6,7 @@ use super::witness::{SERVING, Witness};
 use super::*;
 
 #[test]
+#[ignore = "long: tests/run --full"]
 fn throttling_stalls_a_roll_with_one_member_down_and_no_second() {
     let lab = setup().up();
     let (writer, status, witness) = (lab.writer(), lab.wait_healthy(), Witness::from_now());
@@ -41,6 +42,7 @@ fn throttling_stalls_a_roll_with_one_member_down_and_no_second() {
 }
 
 #[test]
+#[ignore = "long: tests/run --full"]
 fn a_restart_and_a_replacement_wait_for_a_member_that_is_still_catching_up() {
     let lab = setup().up();
     let (writer, status) = (lab.writer(), lab.wait_healthy());

@@ -12,6 +12,7 @@ fn automatic() -> Setup {
 }
 
 #[test]
+#[ignore = "long: tests/run --full"]
 fn lost_volumes_set_it_off_and_a_partition_or_an_outage_does_not() {
     let lab = automatic().up();
     let (writer, before, everyone) = (lab.writer(), lab.wait_healthy(), lab.bystanders(&BERTHS));
@@ -46,6 +47,7 @@ fn lost_volumes_set_it_off_and_a_partition_or_an_outage_does_not() {
 }
 
 #[test]
+#[ignore = "long: tests/run --full"]
 fn a_sole_member_that_loses_its_volume_or_its_data_comes_back_from_the_backups() {
     let lab = automatic().members(1).up();
     let (writer, before) = (lab.writer(), lab.wait_healthy());

@@ -19,6 +19,7 @@ fn lose_unreplaced(lab: &Lab, berths: &[&str]) {
 }
 
 #[test]
+#[ignore = "long: tests/run --full"]
 fn it_refuses_while_waiting_loses_nothing_and_then_saves_what_only_a_survivors_log_has() {
     // etcd then keeps in memory what it would otherwise put in its database within 100 ms.
     let lab = setup().set("etcd.extra_flags", r#"["--backend-batch-interval=1h"]"#).up();
@@ -64,6 +65,7 @@ fn it_refuses_while_waiting_loses_nothing_and_then_saves_what_only_a_survivors_l
 }
 
 #[test]
+#[ignore = "long: tests/run --full"]
 fn a_copy_from_an_ebs_snapshot_is_the_source_once_an_unreachable_berth_is_given_up() {
     let lab = setup().set("healing.fence_after", "4s").up();
     let (writer, before) = (lab.writer(), lab.wait_healthy());

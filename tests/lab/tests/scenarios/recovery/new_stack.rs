@@ -69,6 +69,7 @@ fn asked_while_the_stack_waits(copy: &Objects, then: &State) {
 }
 
 #[test]
+#[ignore = "long: tests/run --full"]
 fn a_stack_over_retained_volumes_with_new_addresses_loses_nothing_unasked() {
     let lab = setup().up();
     let (writer, before) = (lab.writer(), lab.wait_healthy());

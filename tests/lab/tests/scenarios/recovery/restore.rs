@@ -29,6 +29,7 @@ fn undoing(said: &str) -> [&str; 2] {
 }
 
 #[test]
+#[ignore = "long: tests/run --full"]
 fn a_restore_to_a_time_is_exact_and_another_undoes_it_whole() {
     let lab = setup().set("healing.fence_after", "6s").up();
     let before = lab.wait_healthy();

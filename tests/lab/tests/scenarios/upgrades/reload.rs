@@ -3,6 +3,7 @@
 use super::*;
 
 #[test]
+#[ignore = "long: tests/run --full"]
 fn an_upgrade_goes_back_by_a_roll_from_every_stage_before_its_last_member() {
     let lab = setup().up();
     let (clients, before) = (Clients::start(&lab), wait_settled(&lab, OLD));
@@ -58,6 +59,7 @@ fn an_upgrade_goes_back_by_a_roll_from_every_stage_before_its_last_member() {
 }
 
 #[test]
+#[ignore = "long: tests/run --full"]
 fn a_finished_upgrade_goes_back_by_a_switch_that_a_watch_outlives_and_can_be_made_again() {
     let lab = setup().up();
     let (clients, before) = (Clients::start(&lab), lab.wait_healthy());

@@ -12,6 +12,7 @@ fn update(lab: &Lab, parameters: &[(&str, &str)]) -> StackView {
 }
 
 #[test]
+#[ignore = "long: tests/run --full"]
 fn a_stack_that_is_reverted_during_the_soak_takes_its_members_back() {
     let lab = setup().up();
     let (clients, before) = (Clients::start(&lab), wait_settled(&lab, OLD));
@@ -26,6 +27,7 @@ fn a_stack_that_is_reverted_during_the_soak_takes_its_members_back() {
 }
 
 #[test]
+#[ignore = "long: tests/run --full"]
 fn a_stack_that_is_reverted_after_the_last_member_leaves_them_on_what_the_data_needs() {
     let lab = setup().set("upgrade.soak", "1s").parameter("EtcdVersion", &release(OLD)).up();
     let (clients, before) = (Clients::start(&lab), wait_settled(&lab, OLD));
@@ -47,6 +49,7 @@ fn a_stack_that_is_reverted_after_the_last_member_leaves_them_on_what_the_data_n
 }
 
 #[test]
+#[ignore = "long: tests/run --full"]
 fn a_member_that_fails_on_the_new_version_goes_back_and_so_does_its_stack() {
     let lab = setup().up();
     let (clients, before) = (Clients::start(&lab), wait_settled(&lab, OLD));

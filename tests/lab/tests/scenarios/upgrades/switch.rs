@@ -36,6 +36,7 @@ fn assert_restores(lab: &Lab, flags: [&str; 2], check: impl Fn(&State) -> bool) 
 }
 
 #[test]
+#[ignore = "long: tests/run --full"]
 fn a_cluster_with_auth_switches_up_and_down_and_its_backups_span_the_epochs() {
     let lab = setup().members(1).up();
     lab.sh(USERS).ok();

@@ -29,6 +29,7 @@ fn assert_bad_configs_are_refused(lab: &Lab, host: &str) {
 }
 
 #[test]
+#[ignore = "long: tests/run --full"]
 fn a_changed_config_goes_round_one_member_at_a_time_and_a_bad_one_stops_at_the_first() {
     let lab = setup().up();
     let (writer, before) = (lab.writer(), lab.wait_healthy());

@@ -31,6 +31,7 @@ fn with_snapshot_open(lab: &Lab, berth: &BerthStatus, meanwhile: impl FnOnce()) 
 }
 
 #[test]
+#[ignore = "long: tests/run --full"]
 fn a_long_defragmentation_is_neither_killed_nor_fenced_nor_repeated() {
     let lab = setup().up();
     let (writer, before) = (lab.writer(), lab.wait_healthy());

@@ -25,6 +25,7 @@ fn has_history(lab: &Lab, revision: i64) -> bool {
 }
 
 #[test]
+#[ignore = "long: tests/run --full"]
 fn no_space_ends_by_compacting_where_that_helps_and_by_a_larger_quota_where_not() {
     let lab = setup().set("etcd.quota", "8MiB").up();
     let writer = lab.writer();

@@ -13,6 +13,7 @@ fn window(hours: i64) -> String {
 }
 
 #[test]
+#[ignore = "long: tests/run --full"]
 fn a_closed_window_holds_restarts_defragmentation_and_scale_in_but_no_repair() {
     let lab = setup().set("healing.size_steady_for", "1s").up();
     let (writer, before) = (lab.writer(), lab.wait_healthy());
