@@ -18,8 +18,11 @@ fn serving_calmly(situation: &Situation) -> Option<Serving> {
 }
 
 pub async fn prune(job: Proving, situation: watch::Receiver<Situation>) {
+    if !job.config.backup.enabled {
+        return;
+    }
     let mut failure = None;
-    while job.config.backup.enabled {
+    loop {
         sleep(job.config.backup.upkeep_interval).await;
         let now = round(&job, &situation).await.err().map(|error| format!("{error:#}"));
         if let Some(why) = now.as_ref().filter(|_| now != failure) {
