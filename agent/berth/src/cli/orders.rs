@@ -54,7 +54,7 @@ impl Wish {
     }
 
     pub(super) async fn draft(&self, target: &Target, record: &Record) -> Result<Draft> {
-        let status = &Look::at(target).await?.status(target);
+        let status = &Look::steady(target).await?.status(target);
         ensure!(
             record.wanted_berths().count() != 2 || !matches!(self, Self::Roll | Self::RotateCa | Self::DropOldCa),
             "neither of two voters can be spared for a restart; bring a third berth in first"

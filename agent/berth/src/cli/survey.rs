@@ -52,7 +52,11 @@ pub(super) struct Patience {
 
 impl Survey {
     pub(super) async fn take(target: &Target) -> Result<Self> {
-        let Some(survey) = Self::of(target, Look::at(target).await?) else {
+        Self::founded(target, Look::steady(target).await?).await
+    }
+
+    pub(super) async fn founded(target: &Target, look: Look) -> Result<Self> {
+        let Some(survey) = Self::of(target, look) else {
             target.record().await?;
             bail!("the record has only just appeared; run this again");
         };

@@ -295,6 +295,14 @@ impl Status {
         self.health == Health::Healthy || (self.health == Health::Degraded && self.no_space && self.problems.len() == 1)
     }
 
+    /// One probe that timed out looks like this until the next: something is amiss, and yet every berth has a holder
+    /// that reports and stays, and no work is under way.
+    pub fn may_mend_at_once(&self) -> bool {
+        let is_held = |row: &BerthStatus| row.wanted && row.instance.is_some() && !row.stale && !row.leaving;
+        let is_at_work = self.turn.is_some() || self.request.is_some();
+        self.cluster_id.is_some() && !self.is_sound() && !is_at_work && self.berths.iter().all(is_held)
+    }
+
     pub fn berth(&self, name: BerthName) -> Option<&BerthStatus> {
         self.berths.iter().find(|berth| berth.name == name)
     }

@@ -157,6 +157,24 @@ fn each_flaw_alone_degrades_a_cluster_and_is_named() {
 }
 
 #[test]
+fn a_missed_probe_may_mend_at_once_and_a_holder_that_is_gone_or_going_may_not() {
+    type Flaw = fn(&mut Scene);
+    let flaws: [(Flaw, bool); 6] = [
+        (|scene| scene.sees_down(0, 0, &[1, 2]), true),
+        (|scene| scene.report(1, 2).member = None, true),
+        (|_| {}, false),
+        (|scene| drop(scene.reports.remove(1)), false),
+        (|scene| _ = scene.report(1, 16), false),
+        (|scene| scene.report(1, 2).leaving = true, false),
+    ];
+    for (flaw, may_mend) in flaws {
+        let mut scene = Scene::new();
+        flaw(&mut scene);
+        assert_eq!(scene.status().may_mend_at_once(), may_mend, "{:?}", scene.status().problems);
+    }
+}
+
+#[test]
 fn a_dead_leaders_last_report_is_overruled_and_its_successor_says_why_it_waits() {
     let mut scene = Scene::new();
     scene.sees_down(1, 0, &[0]);

@@ -75,7 +75,7 @@ pub(super) async fn run(target: &Target, command: BackupCommand) -> Result<()> {
 
 async fn have_done(target: &Target, errand: Errand, total: Duration, mode: &Mode) -> Result<()> {
     let began = Instant::now();
-    let look = Look::at(target).await?;
+    let look = Look::steady(target).await?;
     if let Some(obstacle) = Obstacle::in_the_way(&look.status(target)) {
         // A wrong name or prefix is the better explanation, if it is one.
         let obstacle = target.record().await.map_or_else(|error| format!("{error:#}"), |_| obstacle.to_string());

@@ -30,7 +30,7 @@ impl Precaution {
             return;
         }
         let snapshot = async {
-            let status = Look::at(target).await?.status(target);
+            let status = Look::steady(target).await?.status(target);
             Obstacle::in_the_way(&status).map_or(Ok(()), Err)?;
             if let Some(trouble) = writer_trouble(&status) {
                 bail!("{trouble}");
@@ -51,7 +51,7 @@ impl Precaution {
         if self.no_backup {
             return Ok(());
         }
-        match Obstacle::in_the_way(&Look::at(target).await.context(KEPT)?.status(target)) {
+        match Obstacle::in_the_way(&Look::steady(target).await.context(KEPT)?.status(target)) {
             Some(Obstacle::Off | Obstacle::Unsupported) => return Ok(()),
             Some(obstacle) => return Err(obstacle).context(KEPT),
             None => note("Taking a full snapshot first; --no-backup skips that."),
@@ -65,7 +65,7 @@ impl Precaution {
     pub async fn plan_last(&self, target: &Target) -> Result<LastBackup> {
         let why_not = match self.no_backup {
             true => "--no-backup is given".to_owned(),
-            false => match Obstacle::in_the_way(&Look::at(target).await.context(REFUSAL)?.status(target)) {
+            false => match Obstacle::in_the_way(&Look::steady(target).await.context(REFUSAL)?.status(target)) {
                 None => return Ok(LastBackup::Take),
                 Some(obstacle @ Obstacle::NoQuorum) => return Err(obstacle).context(REFUSAL),
                 Some(Obstacle::Off) => "backups are off".to_owned(),

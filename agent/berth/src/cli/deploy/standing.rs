@@ -23,7 +23,7 @@ pub struct Standing {
 
 impl Standing {
     pub async fn of(target: &Target) -> Result<Self, Fault> {
-        let look = Look::at(target).await?;
+        let look = Look::steady(target).await?;
         let fresh = look.reports(&BTreeSet::new()).into_iter().filter(|aged| aged.is_fresh());
         let (reports, status) = (fresh.map(|aged| aged.report).collect(), Some(look.status(target)));
         let record = if let BucketRecord::Present { record, .. } = look.record { Some(record) } else { None };

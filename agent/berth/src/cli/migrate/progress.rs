@@ -21,7 +21,7 @@ pub struct Takeover {
 
 impl Takeover {
     pub async fn look(target: &Target) -> Result<Self> {
-        let look = Look::at(target).await?;
+        let look = Look::steady(target).await?;
         let record = match &look.record {
             BucketRecord::Present { record, .. } => record.clone(),
             BucketRecord::Unreadable(bad) => bail!("cannot use the record in {}: {bad}", target.bucket.url()),

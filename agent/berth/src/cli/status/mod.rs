@@ -1,5 +1,6 @@
 //! `berth status`, and the look at a cluster that other commands share.
 
+mod look;
 mod next;
 mod overview;
 mod page;
@@ -12,18 +13,16 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use berth_core::config::parse_duration;
-use berth_core::model::{Etag, Fault};
-use berth_core::observe::BucketRecord;
-use berth_core::status::{AgedReport, Health, Status};
+use berth_core::status::Health;
 use jiff::Timestamp;
 use tokio::time::{Instant, sleep};
 
+pub(super) use self::look::Look;
 pub(super) use self::overview::Overview;
 use self::overview::{Listings, Sight, bounded_look};
 use super::output::{Progress, Screen, say_json};
 use super::render;
 use super::target::Target;
-use crate::bucket::ReportListing;
 
 #[derive(Debug, clap::Args)]
 pub(super) struct Args {
@@ -40,33 +39,6 @@ pub(super) struct Args {
 
 /// Two small requests each time.
 pub(super) const POLL: Duration = Duration::from_millis(400);
-
-/// What the bucket held at one moment.
-pub(super) struct Look {
-    pub record: BucketRecord,
-    pub listing: ReportListing,
-}
-
-impl Look {
-    pub(super) async fn at(target: &Target) -> Result<Self, Fault> {
-        // Both are awaited, so that an outage is always told in the same words.
-        let (record, listing) = tokio::join!(target.bucket.record(), target.bucket.list_reports());
-        Ok(Self { record: record?, listing: listing? })
-    }
-
-    pub(super) fn status(&self, target: &Target) -> Status {
-        self.status_after(target, &BTreeSet::new())
-    }
-
-    /// `old` holds the versions of the reports that were there when a wait began.
-    fn status_after(&self, target: &Target, old: &BTreeSet<Etag>) -> Status {
-        Status::assess(target.cluster.clone(), &self.record, &self.reports(old), self.listing.now)
-    }
-
-    pub(super) fn reports(&self, old: &BTreeSet<Etag>) -> Vec<AgedReport> {
-        self.listing.aged(old)
-    }
-}
 
 /// In whole seconds, which is all that S3's clock gives.
 pub(super) fn elapsed(from: Timestamp, to: Timestamp) -> Duration {

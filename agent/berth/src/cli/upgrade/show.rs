@@ -11,6 +11,7 @@ use serde::Serialize;
 
 use crate::cli::output::{say, say_json};
 use crate::cli::render;
+use crate::cli::status::Look;
 use crate::cli::status::elapsed;
 use crate::cli::survey::Survey;
 use crate::cli::target::Target;
@@ -37,7 +38,7 @@ struct Member<'a> {
 }
 
 pub async fn show(target: &Target, json: bool) -> Result<()> {
-    let Survey { status, holders, now, .. } = &Survey::take(target).await?;
+    let Survey { status, holders, now, .. } = &Survey::founded(target, Look::at(target).await?).await?;
     let members = status.berths.iter().map(|row| {
         let upkeep = holders.get(&row.name).and_then(|report| report.upkeep.as_ref());
         let kept_etcd = upkeep.map_or(&[][..], |upkeep| &upkeep.kept_etcd);
