@@ -13,7 +13,7 @@ use crate::backups::backup_epoch;
 /// While a request runs or a member is out, somebody may have use for old data.
 fn serving_calmly(situation: &Situation) -> Option<Serving> {
     let record = situation.record.as_ref().filter(|_| !situation.leaving)?;
-    let is_calm = record.request.is_none() && record.turn.is_none() && record.pause_at(Timestamp::now()).is_none();
+    let is_calm = record.is_calm() && record.pause_at(Timestamp::now()).is_none();
     situation.serving.clone().filter(|_| is_calm)
 }
 

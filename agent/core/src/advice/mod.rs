@@ -10,6 +10,7 @@ mod storage;
 #[cfg(test)]
 mod tests;
 
+use bytesize::{GIB, MIB};
 use serde::Serialize;
 
 pub use self::history::{History, Sample};
@@ -18,8 +19,6 @@ pub use self::speed::{FSYNC_MICROS_MAX, FSYNCS_MIN};
 use crate::model::{BerthName, UsageReport};
 use crate::observe::Capacity;
 
-const MIB: u64 = 1 << 20;
-const GIB: u64 = 1 << 30;
 const HOUR: u64 = 3600;
 const DAY: u64 = 24 * HOUR;
 const WEEK: u64 = 7 * DAY;

@@ -6,14 +6,13 @@
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
+use bytesize::{GIB, MIB, TIB};
+
 use super::value::{Parsed, Value};
 use super::volume_type::VOLUME_TYPES;
 use super::{AddressKind, Config, Filesystem, ManagedRecords, Secret, VolumeConfig, names};
 use crate::etcd::{EtcdVersion, ExtraFlag, Support};
 
-const MIB: u64 = 1 << 20;
-const GIB: u64 = 1 << 30;
-const TIB: u64 = 1 << 40;
 const YEAR: Duration = Duration::from_hours(365 * 24);
 
 const PORT: RangeInclusive<u16> = 1024..=u16::MAX; // etcd runs unprivileged.

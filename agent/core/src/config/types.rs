@@ -6,13 +6,13 @@ use std::fmt;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use bytesize::GIB;
 use serde::{Deserialize, Serialize};
 
 use super::{ClusterName, Window};
 use crate::etcd::EtcdVersion;
 use crate::software::Digest;
 
-const GIB: u64 = 1 << 30;
 const DAY_HOURS: u64 = 24;
 
 #[derive(Clone, Debug, PartialEq)]

@@ -132,7 +132,7 @@ pub struct Reason {
 
 impl Report {
     /// Whether its wait, or one of its notices, has this code.
-    pub(crate) fn says(&self, code: &str) -> bool {
+    pub fn says(&self, code: &str) -> bool {
         self.waiting.iter().chain(&self.notices).any(|reason| reason.code == code)
     }
 

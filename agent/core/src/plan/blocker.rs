@@ -142,6 +142,8 @@ blockers! {
         => "Berth has never been run with the minor version of etcd {version}; `berth upgrade allow {version}` takes it all the same";
     "upgrade_halted" UpgradeHalted { version: EtcdVersion, why: String }
         => "the change to etcd {version} has halted, since {why}; put etcd.version back, or run `berth upgrade rollback`, or `berth upgrade allow {version}` to try again";
+    "rollback_halted" RollbackHalted { version: EtcdVersion, why: String }
+        => "the way back to etcd {version} has halted, since {why}; `berth upgrade switch {version}` goes there with a short stop of writes";
     "upgrade_declined" UpgradeDeclined { version: EtcdVersion, why: String }
         => "the config wants etcd {version}, but {why}; put etcd.version back, or run `berth upgrade allow {version}`";
     "data_needs_newer" DataNeedsNewer { wanted: EtcdVersion, running: EtcdVersion }

@@ -248,6 +248,11 @@ impl Record {
         self.has_retired(volume) || self.berths.values().any(|entry| entry.volume.as_ref() == Some(volume))
     }
 
+    /// No request runs, and nobody has the turn.
+    pub fn is_calm(&self) -> bool {
+        self.request.is_none() && self.turn.is_none()
+    }
+
     pub fn pause_at(&self, now: Timestamp) -> Option<&Pause> {
         self.pause.as_ref().filter(|pause| now < pause.until)
     }

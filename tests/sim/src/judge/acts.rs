@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use berth_cloud::{AttachmentState, InstanceState, InterfaceAttachment};
 use berth_core::check::{self, Discard, Disruption, Format, Founding, Release};
-use berth_core::model::{BerthName, MemberId, Stamp, Verdict, VolumeId, tag};
+use berth_core::model::{BerthName, MemberId, Stamp, Verdict, VolumeId};
 use berth_core::record::{Order, Purpose, Record};
 use berth_core::step::{CloudStep, EtcdStep, HostStep, KeyStep, Start, Step};
 
@@ -243,7 +243,7 @@ impl World<'_> {
     /// Only the record tells another identity or a later epoch from ours, and promise 6 has a volume mounted without it.
     fn judge_write(&mut self, act: &Act, medium: Option<MediumId>) {
         let Some(medium) = medium.map(|medium| &self.site.media[medium]) else { return };
-        let stamp = medium.files().and_then(|files| files.stamp.as_ref());
+        let stamp = medium.stamp();
         // An epoch may have been opened since the bucket last answered.
         let is_known = |stamp: &Arc<Stamp>| act.knew_record && !(act.was_blind && stamp.identity.as_str() != ANOTHER);
         if stamp.is_none_or(is_known) {
@@ -254,7 +254,7 @@ impl World<'_> {
     fn judge_format(&mut self, act: &Act, volume: &VolumeId) {
         let Some(id) = self.site.device(act.node, volume) else { return };
         let (medium, record) = (&self.site.media[id], self.site.record());
-        let state = self.site.volume(volume).and_then(|volume| volume.tags.get(tag::STATE));
+        let state = self.site.state_tag(volume);
         let lately = self.judge.confirmed.as_ref().filter(|(_, until)| act.planned < until + CLOSE_LOOK_AGE);
         let format = Format {
             holds: medium.holds(),
@@ -307,7 +307,7 @@ impl World<'_> {
         let silent = act.node != target && self.is_silent_to(act.node, target);
         let machine = &self.site.machines[target];
         let (Some(member), Some(berth)) = (self.member_at(target), machine.held) else { return };
-        let stamp = machine.mounted().and_then(|medium| self.site.media[medium].files()?.stamp.as_ref());
+        let stamp = machine.mounted().and_then(|medium| self.site.media[medium].stamp());
         if stamp.is_some_and(|stamp| stamp.seal.is_some()) {
             return;
         }

@@ -95,7 +95,7 @@ impl World<'_> {
     /// Lost data aside, it is the loss of the record that can leave sound members unable to start or to meet.
     pub fn needs_recovery(&self) -> bool {
         let is_barred = |medium: &Medium| {
-            let stamp = medium.files().and_then(|files| files.stamp.as_ref());
+            let stamp = medium.stamp();
             let is_sealed = stamp.is_some_and(|stamp| stamp.seal.is_some());
             !medium.gone && (is_sealed || self.site.is_superseded(medium))
         };
@@ -111,9 +111,7 @@ impl World<'_> {
 
     fn is_beyond_healing(&self) -> bool {
         let Some(origin) = self.judge.origin else { return false };
-        let has_member = |medium: &Medium| {
-            !medium.gone && medium.files().and_then(|files| files.stamp.as_ref()).is_some_and(|it| it.member.is_some())
-        };
+        let has_member = |medium: &Medium| !medium.gone && medium.stamp().is_some_and(|it| it.member.is_some());
         // The record went before the founder had read it back. Promise 3 leaves the name taken until `berth forget`.
         if self.site.record().is_none() && !self.site.media.iter().any(has_member) {
             return true;

@@ -108,7 +108,7 @@ impl World<'_> {
         let Some(berth) = machine.held.filter(|_| self.judge.versions.is_in_play && machine.service().is_none()) else {
             return;
         };
-        let stamped = || machine.mounted().and_then(|id| self.site.media[id].files()?.stamp.as_ref()?.member);
+        let stamped = || machine.mounted().and_then(|id| self.site.media[id].stamp()?.member);
         let Some(member) = self.member_at(node).or_else(stamped) else { return };
         self.note_trial(node, member, with, self.site.flaw_in(with, berth).map(|flaw| flaw.of));
 

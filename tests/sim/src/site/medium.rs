@@ -129,6 +129,10 @@ impl Medium {
         }
     }
 
+    pub fn stamp(&self) -> Option<&Arc<Stamp>> {
+        self.files()?.stamp.as_ref()
+    }
+
     pub fn files(&self) -> Option<&Files> {
         match &self.surface {
             Surface::Filesystem(files) => Some(files),

@@ -87,7 +87,11 @@ impl Site {
     }
 
     pub fn is_superseded(&self, medium: &Medium) -> bool {
-        self.volume(&medium.volume).and_then(|it| it.tags.get(tag::STATE)).is_some_and(|state| state == "superseded")
+        self.state_tag(&medium.volume) == Some("superseded")
+    }
+
+    pub fn state_tag(&self, volume: &VolumeId) -> Option<&str> {
+        self.volume(volume)?.tags.get(tag::STATE).map(String::as_str)
     }
 
     /// The medium behind the block device with this ID.

@@ -1,5 +1,6 @@
 //! Everything that can befall a cluster, operators included.
 
+mod chores;
 mod draw;
 mod operator;
 mod plots;

@@ -126,15 +126,16 @@ impl World<'_> {
             || !(self.site.bucket.software.contains(etcd) || kept.any(|it| it.binaries.contains(etcd)))
     }
 
-    /// One that may matter has no holder, or is a stranger's, which no holder reads.
+    /// One that may matter has no holder, or its holder cannot read it: it is a stranger's, or does not mount.
     fn has_volume_out_of_reach(&self) -> bool {
         let Some(record) = self.site.record() else { return false };
         let (volumes, reports) = (self.volumes(), self.believed_reports(Some(record)));
         let given_up = record.recovery().map_or(&[][..], |(_, recovery)| &recovery.given_up);
-        let is_strangers = |it: &Remnant<'_>| {
-            self.site.medium_of(it.volume.as_str()).is_some_and(|id| self.site.media[id].owner == Owner::Stranger)
+        let is_closed = |it: &Remnant<'_>| {
+            let medium = self.site.medium_of(it.volume.as_str()).map(|id| &self.site.media[id]);
+            medium.is_some_and(|medium| medium.owner == Owner::Stranger || !medium.is_mountable())
         };
-        Prospects::new(record, &volumes, &reports, given_up).unread().any(|it| it.holder.is_none() || is_strangers(it))
+        Prospects::new(record, &volumes, &reports, given_up).unread().any(|it| it.holder.is_none() || is_closed(it))
     }
 
     fn volumes(&self) -> Vec<Volume> {

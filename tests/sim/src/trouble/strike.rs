@@ -133,7 +133,7 @@ impl World<'_> {
             return;
         };
         let is_tagged = |medium: &Medium| {
-            let state = self.site.volume(&medium.volume).and_then(|volume| volume.tags.get(tag::STATE));
+            let state = self.site.state_tag(&medium.volume);
             !medium.gone && state.is_some_and(|state| state == "used")
         };
         let keeps_backups = !everything && !self.site.bucket.backups.is_empty();
@@ -282,7 +282,7 @@ impl World<'_> {
         self.site.flaws.clear();
         for node in self.site.powered().collect::<Vec<_>>() {
             let machine = &self.site.machines[node];
-            let stamp = machine.mounted().and_then(|medium| self.site.media[medium].files()?.stamp.as_ref());
+            let stamp = machine.mounted().and_then(|medium| self.site.media[medium].stamp());
             if stamp.is_none_or(|stamp| !matches!(stamp.trial, Some(Trial::Running { .. })))
                 && machine.service().is_some_and(|service| matches!(service.stall, Some(Stall::Wedged { .. })))
             {

@@ -96,10 +96,14 @@ impl World<'_> {
         self.desk.rollback = Some(to);
     }
 
-    /// A roll may come too late, and etcd may refuse its downgrade.
+    /// A roll may fail or come too late, and etcd may refuse its downgrade.
     fn follow_rollback(&mut self) {
         let Some(to) = self.desk.rollback else { return };
         let record = self.site.record().cloned();
+        if self.is_rollback_halted() && record.as_ref().is_some_and(|it| it.request.is_none()) {
+            self.desk.rollback = None;
+            return self.switch(to);
+        }
         if record.as_ref().is_some_and(|it| it.upgrade().is_some_and(|it| it.is_reversed()) || it.request.is_some()) {
             return;
         }
@@ -143,7 +147,11 @@ impl World<'_> {
             self.judge.standing().voters.len() == 2
                 || record.turn.as_ref().is_some_and(|it| Some(it.berth) == report.berth)
         };
+        // The last member of the old minor may not leave, and of two voters neither can be rolled back.
+        let is_stranded = |report: &Report| report.berth.is_some_and(|berth| !record.wants(berth));
         match record.upgrade().map(|upgrade| upgrade.from) {
+            Some(from) if self.is_rollback_halted() => self.switch(from),
+            Some(from) if self.reports().any(|it| it.says("upgrade_halted") && is_stranded(it)) => self.switch(from),
             Some(from) if self.waits_for("downgrading").is_some_and(is_needed) => {
                 self.tally.count("downgrades that ended by a switch");
                 self.switch(from);
@@ -163,10 +171,16 @@ impl World<'_> {
         archives.find(|(version, digest)| digest.is_none() && !is_held(**version)).map(|(version, _)| *version)
     }
 
-    fn waits_for(&self, code: &str) -> Option<&Report> {
-        let mut reports = self.daemons.iter().flatten().filter_map(|daemon| daemon.latest_report.as_deref());
-        reports.find(|it| {
-            it.waiting.as_ref().is_some_and(|main| it.notices.iter().chain([main]).any(|it| it.code == code))
-        })
+    fn is_rollback_halted(&self) -> bool {
+        self.reports().any(|report| report.says("rollback_halted"))
+    }
+
+    /// The report of an agent that does not serve, and gives this among its reasons.
+    pub(super) fn waits_for(&self, code: &str) -> Option<&Report> {
+        self.reports().find(|report| report.waiting.is_some() && report.says(code))
+    }
+
+    fn reports(&self) -> impl Iterator<Item = &Report> {
+        self.daemons.iter().flatten().filter_map(|daemon| daemon.latest_report.as_deref())
     }
 }

@@ -122,6 +122,7 @@ pub(super) fn step(waiter: &Waiter<'_>, code: &str, message: &str) -> Option<Nex
         "upgrade_refused"
         | "upgrade_unconfirmed"
         | "upgrade_halted"
+        | "rollback_halted"
         | "upgrade_declined"
         | "data_needs_newer"
         | "old_etcd_wanted"

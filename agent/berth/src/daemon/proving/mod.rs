@@ -105,7 +105,7 @@ impl Prover {
             let ask = record.and_then(|record| record.open_ask(Errand::Proof)).map(|ask| &ask.id);
             let ask = ask.filter(|id| Some(*id) != self.answered.as_ref());
             // A request or a turn has better use for the volumes.
-            let is_calm = record.is_none_or(|record| record.request.is_none() && record.turn.is_none());
+            let is_calm = record.is_none_or(|record| record.is_calm());
             let is_due = due <= Instant::now();
             let Some(serving) = may_prove(&situation).filter(|_| ask.is_some() || (is_due && is_calm)) else {
                 let wake = if is_due { Instant::now() + self.at_most(STANDING_BY) } else { due };

@@ -7,11 +7,11 @@ use sha2::{Digest, Sha256};
 use super::pairing::{Succession, copy_among, is_named, paired_address, succession, tagged_volumes};
 use crate::model::{BerthName, Claim, ClaimPhase, DeviceName, InstanceId, NoteChange, Size, VolumeId, Zone};
 use crate::observe::{
-    AttachmentState, BucketRecord, Disk, Instance, InstanceState, Inventory, Source, Usage, Volume, VolumeState,
+    AttachmentState, BucketRecord, Disk, Groups, Instance, InstanceState, Inventory, Source, Usage, Volume, VolumeState,
 };
 use crate::plan::engine::{Flow, Halt, Optional, Pass, Timer, act, idle, wait};
 use crate::plan::facts::pace::{PATIENT, RESTING, SETTLED, SOON, WATCHFUL};
-use crate::plan::{Blocker, facts};
+use crate::plan::{Blocker, cluster, facts};
 use crate::record::Record;
 use crate::step::{CloudStep, Step};
 
@@ -42,13 +42,19 @@ fn awaits_termination(pass: &Pass<'_>) -> bool {
 /// Berths with a member come first, since quorum may need them. Otherwise, instances that boot together try the berths
 /// in different orders, and so seldom race.
 fn in_own_order(pass: &Pass<'_>, record: Option<&Record>) -> Vec<BerthName> {
-    let mut berths: Vec<_> = Size::LARGEST.berths().collect();
+    let (mut berths, size) = (Vec::from_iter(Size::LARGEST.berths()), first_size(pass).unwrap_or(Size::LARGEST));
     berths.sort_by_cached_key(|berth| {
         let mut hasher = DefaultHasher::new();
         (&pass.me.instance, berth).hash(&mut hasher);
-        (record.and_then(|record| record.member_of(*berth)).is_none(), hasher.finish())
+        (record.and_then(|record| record.member_of(*berth)).is_none(), !size.includes(*berth), hasher.finish())
     });
     berths
+}
+
+/// The size that a founding would take, if this agent has had reason to look.
+pub(super) fn first_size(pass: &Pass<'_>) -> Option<Size> {
+    let BucketRecord::Absent { .. } = pass.last::<BucketRecord>()? else { return None };
+    cluster::size_tag(pass.last::<Groups>()?).ok()?
 }
 
 fn choose_among<'a>(

@@ -16,7 +16,7 @@ use crate::record::Purpose;
 const SPOT_PATIENCE: Duration = Duration::from_secs(90);
 
 /// The longest that a leaver in a hurry tries to hand leadership over.
-const HANDOVER_PATIENCE: Duration = Duration::from_secs(2);
+const HANDOVER_PATIENCE: Duration = Duration::from_secs(3);
 
 pub fn leave(pass: &mut Pass<'_>) -> Flow {
     let Some(claim) = pass.notes.claim.as_ref().filter(|claim| claim.phase != ClaimPhase::Releasing) else {
@@ -128,7 +128,11 @@ fn hand_over_in_a_hurry(pass: &mut Pass<'_>) -> Flow {
     if pass.steady(Timer::Freeing, (), HANDOVER_PATIENCE) {
         return Ok(());
     }
+    let status = pass.last::<Probe>().and_then(Probe::status).filter(|status| status.leader == Some(status.id));
+    let leads_others = status.and_then(|it| it.members.as_ref()).is_some_and(|all| facts::voters(all).count() > 1);
     match hand_over_leadership(pass) {
+        // It has quorum, so the others have only missed a probe.
+        Ok(()) if leads_others => wait(Blocker::QuorumAtRisk { why: "no other voter can take leadership yet".into() }),
         Err(Halt::Wait(_)) => Ok(()),
         handed => handed,
     }

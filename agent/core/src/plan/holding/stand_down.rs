@@ -1,5 +1,6 @@
 //! Letting go of a volume that is no longer, or never was, its berth's.
 
+use super::choose::first_size;
 use super::pairing::{Succession, copy_among, succession, tagged_volumes};
 use crate::model::Claim;
 use crate::observe::{Disk, Inventory, Probe, StampFile, Unit};
@@ -10,6 +11,9 @@ use crate::plan::facts::pace::{PATIENT, SETTLED};
 pub fn stand_down(pass: &mut Pass<'_>) -> Flow {
     let claim = facts::held(pass)?;
     if is_swapped_out(pass, claim) && pass.steady(Timer::VolumeGone, &claim.volume, SETTLED) {
+        return facts::release(claim);
+    }
+    if could_found_elsewhere(pass, claim) && pass.steady(Timer::NotOurs, &claim.volume, SETTLED * 2) {
         return facts::release(claim);
     }
     let record = facts::record(pass, pass.config.healing.report_interval).quietly()?;
@@ -58,6 +62,18 @@ fn is_swapped_out(pass: &mut Pass<'_>, claim: &Claim) -> bool {
                 && !offered.is_empty()
                 && offered.iter().all(|volume| volume.id != claim.volume)
         })
+}
+
+/// Before the founding, a pool's instance has taken a berth beyond the size, and one within it lies free.
+fn could_found_elsewhere(pass: &Pass<'_>, claim: &Claim) -> bool {
+    let Some(size) = first_size(pass).filter(|size| !size.includes(claim.berth)) else { return false };
+    let is_blank = matches!(pass.last::<Disk>(), Some(Disk::Mounted(it)) if matches!(it.stamp, StampFile::Absent));
+    let Some(inventory) = pass.last::<Inventory>().filter(|_| is_blank) else { return false };
+    let is_free = |berth| {
+        let offered = tagged_volumes(inventory, None, berth);
+        matches!(offered[..], [volume] if volume.attachment.is_none() && volume.zone == pass.me.zone)
+    };
+    inventory.instance(&pass.me.instance).is_some_and(|me| me.name.is_none()) && size.berths().any(is_free)
 }
 
 fn is_running(pass: &Pass<'_>) -> bool {

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use bytesize::GIB;
+
 use crate::model::FaultKind;
 use crate::observe::{Capacity, Inventory, Mounted, Probe, UNUSABLE_TAIL};
 use crate::plan::engine::{Flow, Optional, Pass, idle, wait};
@@ -9,7 +11,6 @@ use crate::plan::facts::pace::RESTING;
 use crate::plan::{Blocker, facts};
 use crate::step::{CloudStep, HostStep};
 
-const GIB: u64 = 1 << 30;
 /// Two write-ahead logs: the member's next files, and a restore's.
 const SPARE_BYTES: u64 = 256 << 20;
 /// EBS takes one modification at a time, and four a day. So its refusal lasts, and a description may lag as long.

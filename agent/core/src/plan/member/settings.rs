@@ -28,6 +28,7 @@ pub fn apply_settings(pass: &mut Pass<'_>) -> Flow {
             Some(
                 Blocker::UpgradeDeclined { .. }
                     | Blocker::UpgradeHalted { .. }
+                    | Blocker::RollbackHalted { .. }
                     | Blocker::UpgradeRefused { .. }
                     | Blocker::UpgradeUnconfirmed { .. }
                     | Blocker::Adopting

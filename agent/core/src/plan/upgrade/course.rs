@@ -18,22 +18,24 @@ pub enum Course {
 
 pub fn course(running: EtcdVersion, wanted: Option<EtcdVersion>, versions: &Versions) -> Course {
     let settled = versions.settled;
-    let back = || match versions.declined(settled) {
-        Some(declined) => Course::Held(held_by(declined)),
-        None => Course::Back(settled),
-    };
     if running.series() < settled.series() {
         return Course::CatchUp(settled);
     }
     match versions.upgrade.as_ref().map(|upgrade| (upgrade, &upgrade.stage)) {
-        Some((upgrade, Stage::GoingBack { .. })) if upgrade.is_taken_by(running) => return back(),
+        Some((upgrade, Stage::GoingBack { .. })) if upgrade.is_taken_by(running) => {
+            let halted =
+                |it: &Declined| Course::Held(Blocker::RollbackHalted { version: settled, why: it.why.clone() });
+            return versions.declined(settled).map_or(Course::Back(settled), halted);
+        }
         Some((_, Stage::Other(_))) => return Course::Held(Blocker::UnknownOperation),
         _ => {}
     }
     match wanted.filter(|wanted| *wanted != running) {
         None => Course::Stay,
         Some(wanted) if wanted.series() < settled.series() => Course::Held(Blocker::DataNeedsNewer { wanted, running }),
-        Some(wanted) if wanted == settled || wanted.series() < running.series() => back(),
+        Some(wanted) if wanted == settled || wanted.series() < running.series() => {
+            versions.declined(settled).map_or(Course::Back(settled), |declined| Course::Held(held_by(declined)))
+        }
         Some(wanted) => match (versions.declined(wanted), settled.check_upgrade(wanted)) {
             (_, Err(why)) => Course::Held(Blocker::UpgradeRefused { why }),
             (Some(declined), _) => Course::Held(held_by(declined)),
@@ -53,7 +55,7 @@ pub fn held_by(Declined { version, why, failed }: &Declined) -> Blocker {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::record::Allowed;
+    use crate::record::{Allowed, Upgrade};
 
     fn version(text: &str) -> EtcdVersion {
         text.parse().unwrap()
@@ -85,6 +87,18 @@ mod tests {
         ] {
             assert_eq!(code(running, wanted, versions), expected, "{running} wants {wanted}");
         }
+    }
+
+    #[test]
+    fn a_rollback_that_has_failed_names_the_switch() {
+        let (from, to) = (version("3.4.23"), version("3.5.16"));
+        let (since, stage, unknown) = (Default::default(), Stage::GoingBack { downgraded: false }, Default::default());
+        let upgrade = Some(Upgrade { id: "id".into(), from, to, since, stage, hurried: false, unknown });
+        let mut versions = Versions { upgrade, ..Versions::new(from) };
+        assert_eq!(code("3.5.16", "3.5.16", &versions), "back 3.4.23");
+        versions.declined.push(Declined { version: from, why: String::new(), failed: true });
+        let Course::Held(reason) = course(to, Some(to), &versions) else { panic!("it goes on") };
+        assert!(reason.to_string().contains("`berth upgrade switch 3.4.23`"), "{reason}");
     }
 
     #[test]
