@@ -7,7 +7,7 @@ use anyhow::{Context, Result, bail, ensure};
 use clap::{Args, Parser, ValueEnum};
 use serde::{Deserialize, Serialize};
 
-use crate::kernel::image::EtcdShelf;
+use crate::kernel::shelf::EtcdShelf;
 
 /// The image that instances have unless they name another.
 pub const DEFAULT_IMAGE: &str = "ami-00000000000000001";

@@ -7,7 +7,7 @@ use std::process::{Child, Command, Stdio};
 use berth_cloud::{Failure, Service};
 use berth_core::model::Stored;
 use berth_lab::harness::{EC_SEC1, Pki, RSA_PKCS1, plain_flags};
-use berth_lab::kernel::image::EtcdShelf;
+use berth_lab::kernel::shelf::EtcdShelf;
 use tempfile::TempDir;
 
 use crate::fake::Fake;

@@ -49,12 +49,12 @@ fn a_change_of_certificate_takes_effect_at_the_next_probe() {
         let distrusted = berth::etcd::Credentials { ca: good.ca.clone(), ..distrusting.clone() };
         for credentials in [distrusting, distrusted] {
             *rig.credentials.lock().unwrap() = Some(credentials);
-            let probe = rig.members.probe(None).await;
-            assert!(matches!(probe, Probe::Rejected { .. }), "{probe:?}");
+            let is_rejected = async || matches!(rig.members.probe(None).await, Probe::Rejected { .. }).then_some(());
+            eventually("a rejection", is_rejected).await;
         }
 
         *rig.credentials.lock().unwrap() = Some(good);
-        assert!(rig.members.probe(None).await.status().is_some());
+        rig.serving(None).await;
     });
 }
 

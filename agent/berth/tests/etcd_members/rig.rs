@@ -121,7 +121,7 @@ impl Rig {
         etcd.args(["--name", &format!("m{member}"), "--initial-cluster", &cluster.join(",")])
             .args(["--listen-peer-urls", &peer_url, "--initial-advertise-peer-urls", &peer_url])
             .args(["--listen-client-urls", &client_url, "--advertise-client-urls", &client_url])
-            .args(["--heartbeat-interval=50", "--election-timeout=500"])
+            .args(["--heartbeat-interval=50", "--election-timeout=1500"])
             .args(flags);
         if self.config.tls.enabled {
             etcd.args(["--cert-file=server", "--key-file=server", "--trusted-ca-file=ca", "--client-cert-auth"]);

@@ -16,9 +16,10 @@ use super::journal::History;
 use super::lookup;
 use super::volumes::Volumes;
 use crate::kernel::cgroup::LabGroups;
-use crate::kernel::image::{EtcdShelf, Image};
+use crate::kernel::image::Image;
 use crate::kernel::machine::{FirstBoot, Machine};
 use crate::kernel::network::{Namespace, Port, Router, Rules};
+use crate::kernel::shelf::EtcdShelf;
 use crate::place::{CLIENT_IP, SERVICES_IP};
 
 /// How often to look at a disk that is late or waits for its unmount. The kernel has no event for the latter.

@@ -2,12 +2,10 @@
 
 use anyhow::{Context, Result};
 use berth_cloud::{Cloud, InstanceId, InstanceState, Subnet, VolumeId};
+use berth_core::model::tag::STATE as STATE_TAG;
+pub use berth_core::model::tag::{CLUSTER as CLUSTER_TAG, NAME as NAME_TAG};
 
 use crate::place::CLUSTER;
-
-pub const CLUSTER_TAG: &str = "berth:cluster";
-pub const NAME_TAG: &str = "berth:name";
-const STATE_TAG: &str = "berth:state";
 
 fn belongs_to(tags: &berth_cloud::Tags, berth: &str) -> bool {
     tags.get(NAME_TAG).is_some_and(|name| name == berth) && tags.get(CLUSTER_TAG).is_some_and(|name| name == CLUSTER)
@@ -72,7 +70,7 @@ pub fn groups(cloud: &Cloud, berth: Option<&str>) -> Result<Vec<String>> {
     Ok(names)
 }
 
-/// The names on the cluster's volumes, in order.
+/// The berths' names on all volumes, of whichever cluster, in order.
 pub fn berths(cloud: &Cloud) -> std::collections::BTreeSet<String> {
     cloud.volumes().filter(|volume| !volume.root).filter_map(|volume| volume.tags.get(NAME_TAG).cloned()).collect()
 }

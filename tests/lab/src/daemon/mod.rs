@@ -26,8 +26,9 @@ use serde::{Deserialize, Serialize};
 use self::hosts::Hosts;
 use self::hub::Hub;
 use crate::kernel::cgroup::LabGroups;
-use crate::kernel::image::{self, EtcdShelf};
+use crate::kernel::image;
 use crate::kernel::network::Router;
+use crate::kernel::shelf::EtcdShelf;
 use crate::kernel::{self, link, put};
 use crate::place::{BUCKET, LabDir, SERVICES_IP};
 use crate::spec::{CloudSpec, Pace};
@@ -69,7 +70,8 @@ pub fn serve(dir: &LabDir, setup: &Setup) -> Result<()> {
     furnish_client_host(dir, &shelf.0.join(&etcd), setup.agent.as_deref())?;
     // From here on, relative paths are in a filesystem that only this lab sees and that ends with it.
     std::fs::create_dir_all(dir.scratch())?;
-    kernel::mount("tmpfs", &dir.scratch(), MsFlags::empty(), "mode=755")?;
+    // The default of half the memory does not hold three volumes that restore a gigabyte.
+    kernel::mount("tmpfs", &dir.scratch(), MsFlags::empty(), "mode=755,size=90%")?;
     std::env::set_current_dir(dir.scratch())?;
     image::build_layer(setup.agent.as_deref())?;
 
@@ -110,7 +112,7 @@ fn furnish_client_host(dir: &LabDir, etcd: &Path, agent: Option<&Path>) -> Resul
     for (name, content) in image::resolver_files() {
         put(&dir.client().join(name), content, 0o644)?;
     }
-    let mut programs = Vec::from(["etcd", "etcdctl", "etcdutl"].map(|name| etcd.join(name)));
+    let mut programs = Vec::from(image::ETCD_PROGRAMS.map(|name| etcd.join(name)));
     programs.extend([AWS_CLI.into(), std::env::current_exe()?]);
     for program in programs.iter().map(PathBuf::as_path).chain(agent).filter(|program| program.exists()) {
         link(&dir.client().join("bin").join(program.file_name().unwrap_or_default()), program)?;

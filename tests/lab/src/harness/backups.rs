@@ -8,7 +8,7 @@ use super::Lab;
 const START_RESTORED: &str = r#"
 programs=$(dirname "$(realpath "$(command -v etcdctl)")")
 plain() { env -i ETCDCTL_API=3 "$programs/$@"; }
-plain etcdctl snapshot restore "$FILE" --data-dir "$FILE.etcd" >/dev/null 2>&1
+plain "$([ -e "$programs/etcdutl" ] && echo etcdutl || echo etcdctl)" snapshot restore "$FILE" --data-dir "$FILE.etcd" >/dev/null 2>&1
 env -i "$programs/etcd" --data-dir "$FILE.etcd" --election-timeout 100 --heartbeat-interval 10 2>/dev/null &
 trap 'kill -9 $!; rm -r "${FILE%/*}"' EXIT
 restored() { plain etcdctl $LOGIN --command-timeout 1m --dial-timeout 1m "$@"; }

@@ -10,6 +10,13 @@ pub struct Bystanders(Vec<(String, Process)>);
 /// The holder, and its etcd's PID there.
 type Process = (Option<String>, Option<u32>);
 
+impl Bystanders {
+    pub fn besides(mut self, concerned: &str) -> Self {
+        self.0.retain(|(berth, _)| berth != concerned);
+        self
+    }
+}
+
 impl Lab {
     /// Notes the etcd that each of these berths runs now.
     #[track_caller]

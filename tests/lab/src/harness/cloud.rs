@@ -110,7 +110,8 @@ impl Lab {
     }
 
     /// A group refuses signals while its stack is being created, so agents repeat theirs until they find the stack at
-    /// rest. An update that began sooner would take an old instance's signal. An agent that is down never ends its own.
+    /// rest. An update that began sooner would take an old instance's signal. An agent that is down never ends its own,
+    /// so this gives up after a while, and does not fail.
     #[track_caller]
     pub fn let_signals_end(&self) {
         let is_repeating = |instance: &InstanceView| {

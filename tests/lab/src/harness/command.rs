@@ -129,6 +129,14 @@ impl Lab {
         self.exec(&[&["etcdctl"], arguments].concat())
     }
 
+    /// For a write that may be repeated, since an election fails it.
+    #[track_caller]
+    pub fn etcdctl_ok(&self, arguments: &[&str]) -> String {
+        let is_passing = |said: &Output| ["leader", "timed out", "deadline"].iter().any(|it| said.stderr.contains(it));
+        let decided = || Some(self.etcdctl(arguments)).filter(|said| said.succeeded() || !is_passing(said));
+        self.wait_for("etcdctl's answer", decided).ok()
+    }
+
     /// Runs a bash script on the client host. It stops at the first command that fails.
     #[track_caller]
     pub fn sh(&self, script: &str) -> Output {

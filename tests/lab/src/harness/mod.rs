@@ -1,4 +1,4 @@
-//! What scenarios are written with. Every method panics when it fails, and a lab that is dropped during a panic
+//! What scenarios are written with. A method that returns no `Result` panics when it fails, and a lab that is dropped during a panic
 //! saves its journals and prints their end.
 //!
 //! ```text

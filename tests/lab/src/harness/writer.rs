@@ -43,6 +43,8 @@ struct Shared {
     stop: AtomicBool,
     /// The endpoints of members that the record does not name.
     strangers: Vec<String>,
+    /// No write goes to a member that has failed until it answers again.
+    reconnects_aside: bool,
     state: Mutex<State>,
 }
 
@@ -87,6 +89,11 @@ impl Lab {
 
     pub fn writer_with(&self, pacing: Pacing) -> Writer {
         self.start_writer(pacing, Shared::default())
+    }
+
+    /// Like etcd's own client, it reconnects in the background, and so spends no write on a member that is down.
+    pub fn balancing_writer(&self, pacing: Pacing) -> Writer {
+        self.start_writer(pacing, Shared { reconnects_aside: true, ..Shared::default() })
     }
 
     /// Also writes through members that are no berth's, and reads back from them.
@@ -206,6 +213,20 @@ struct Member {
     client: Option<(Client, Instant)>,
     /// The member with the earliest is next.
     due: Instant,
+    reconnecting: Option<tokio::task::JoinHandle<Client>>,
+}
+
+async fn reconnect(access: Access, endpoint: String) -> Client {
+    loop {
+        let attempt = async {
+            let mut client = access.client(&endpoint).await.ok()?;
+            client.status().await.is_ok().then_some(client)
+        };
+        match timeout(RECONNECT_AFTER, attempt).await {
+            Ok(Some(client)) => return client,
+            _ => sleep(REST).await,
+        }
+    }
 }
 
 async fn write(shared: &Shared, prefix: &str, pacing: Pacing) -> Result<()> {
@@ -216,9 +237,14 @@ async fn write(shared: &Shared, prefix: &str, pacing: Pacing) -> Result<()> {
         let access = shared.state().access.clone();
         members.retain(|endpoint, _| access.endpoints.contains(endpoint));
         for endpoint in &access.endpoints {
-            members.entry(endpoint.clone()).or_insert(Member { client: None, due: started });
+            let new = Member { client: None, due: started, reconnecting: None };
+            let member = members.entry(endpoint.clone()).or_insert(new);
+            if let Some(reconnected) = member.reconnecting.take_if(|task| task.is_finished()) {
+                member.client = Some((reconnected.await?, Instant::now()));
+            }
         }
-        let Some((endpoint, member)) = members.iter_mut().min_by_key(|(_, member)| member.due) else { continue };
+        let ready = members.iter_mut().filter(|(_, member)| member.reconnecting.is_none());
+        let Some((endpoint, member)) = ready.min_by_key(|(_, member)| member.due) else { continue };
 
         let attempt = async {
             let (client, alive) = match &mut member.client {
@@ -244,6 +270,9 @@ async fn write(shared: &Shared, prefix: &str, pacing: Pacing) -> Result<()> {
                 shared.state().last_error = format!("{endpoint}: {error:#}");
                 member.client.take_if(|(_, alive)| alive.elapsed() > RECONNECT_AFTER);
                 member.due = Instant::now() + REST;
+                if shared.reconnects_aside {
+                    member.reconnecting = Some(tokio::spawn(reconnect(access.clone(), endpoint.clone())));
+                }
             }
         }
     }
@@ -256,7 +285,13 @@ fn key(prefix: &str, number: u64) -> String {
 
 /// The holdings of every member through which linearizable reads go.
 async fn read_back(access: &Access, prefix: &str) -> Vec<Holdings> {
-    let reads = access.endpoints.iter().map(|endpoint| timeout(READ_BACK_LIMIT, holdings(access, endpoint, prefix)));
+    let read = async |endpoint: &str| loop {
+        match holdings(access, endpoint, prefix).await {
+            Err(error) if format!("{error:#}").contains("leader changed") => {}
+            other => break other,
+        }
+    };
+    let reads = access.endpoints.iter().map(|endpoint| timeout(READ_BACK_LIMIT, read(endpoint)));
     futures::future::join_all(reads).await.into_iter().flatten().flatten().collect()
 }
 

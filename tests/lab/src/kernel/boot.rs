@@ -12,7 +12,8 @@ use nix::sched::{CloneFlags, unshare};
 use serde::{Deserialize, Serialize};
 
 use super::cgroup::Cgroup;
-use super::image::{self, ETCD_MOUNT, EtcdShelf, LAYER};
+use super::image::{self, ETCD_MOUNT, LAYER};
+use super::shelf::EtcdShelf;
 use super::{bind, mount, put, remount, unshare_mounts};
 
 pub const SYSTEMD: &str = "/lib/systemd/systemd";

@@ -17,8 +17,9 @@ use nix::sys::stat::{Mode, SFlag, makedev, mknod};
 use super::boot::BootPlan;
 use super::cgroup::{Cgroup, LabGroups};
 use super::disk::LoopDevice;
-use super::image::{EtcdShelf, Image, REBOOT_MARK, USER_DATA};
+use super::image::{Image, REBOOT_MARK, USER_DATA};
 use super::network::{Namespace, Port, Router};
+use super::shelf::EtcdShelf;
 use super::{cloud_init, link, put};
 
 const CHARACTER_DEVICES: [(&str, u64, u64); 6] =

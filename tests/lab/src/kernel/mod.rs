@@ -7,6 +7,7 @@ pub mod disk;
 pub mod image;
 pub mod machine;
 pub mod network;
+pub mod shelf;
 pub mod unreadable;
 
 use std::ffi::{CStr, CString};

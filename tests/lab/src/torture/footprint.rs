@@ -33,15 +33,15 @@ impl Footprint {
         let keys = lab.object_keys();
         let count = |folder| keys.iter().filter(|key| key.starts_with(&format!("{CLUSTER}/{folder}/"))).count();
         let shared = [lab.record().to_string().len(), count("reports"), count("backups")].map(|it| it as u64);
-        for berth in lab.wait_healthy().berths {
-            // The holder may be leaving, after a fault that was healed late.
-            let gauged = lab.on(&berth.name, GAUGE);
-            if gauged.succeeded() {
-                let own = gauged.stdout.split_whitespace().map(str::parse).collect::<Result<Vec<u64>, _>>();
-                self.add(
-                    own.with_context(|| format!("{} said {:?}", berth.name, gauged.stdout))?.into_iter().chain(shared),
-                )?;
-            }
+        // A holder may be leaving, after a fault that was healed late.
+        let readings = lab.wait_for("a reading of every agent", || {
+            let gauged = lab.wait_healthy().berths.into_iter().map(|berth| lab.on(berth.instance(), GAUGE));
+            gauged.map(|it| it.succeeded().then_some(it.stdout)).collect::<Option<Vec<_>>>()
+        });
+        for said in readings {
+            let own = said.split_whitespace().map(str::parse).collect::<Result<Vec<u64>, _>>();
+            let own = own.ok().filter(|own| own.len() + shared.len() == MEASURES.len());
+            self.add(own.with_context(|| format!("the gauge said {said:?}"))?.into_iter().chain(shared))?;
         }
         Ok(())
     }

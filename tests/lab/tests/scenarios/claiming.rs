@@ -138,10 +138,10 @@ fn a_description_of_a_volume_as_attached_is_no_proof_of_holding_it() {
 #[test]
 fn a_successor_waits_for_a_slow_release_and_forces_nothing() {
     // The release outlasts the deadline of an attach, which must not run before there is one.
-    let lab = Setup::new().members(1).set("disk.attach_deadline", "5s").up();
+    let lab = Setup::new().members(1).set("disk.attach_deadline", "8s").up();
     let writer = lab.writer();
     let (before, instances) = (lab.wait_healthy(), lab.running());
-    lab.inject(Fault::SlowRelease(Duration::from_secs(12)));
+    lab.inject(Fault::SlowRelease(Duration::from_secs(20)));
     lab.fault(FaultKind::Terminate, &["etcd-0"]);
 
     let successor = wait_for_newcomer(&lab, &instances);

@@ -55,7 +55,7 @@ fn failure(lab: &Lab) -> (String, String) {
 #[test]
 fn a_stock_image_gets_both_from_the_bucket_and_a_baked_replacement_needs_no_s3() {
     let (folder, shelf) = (scratch(), LabSpec::default().cloud.etcd_dir);
-    let version = berth_lab::kernel::image::EtcdShelf(shelf.clone()).newest("3.5").unwrap();
+    let version = berth_lab::kernel::shelf::EtcdShelf(shelf.clone()).newest("3.5").unwrap();
     let archive = folder.path().join("etcd.tar.gz");
     run(Command::new("tar")
         .args(["-I", "gzip -1"])

@@ -52,11 +52,15 @@ fn a_shutdown_moves_leadership_and_stops_etcd_cleanly() {
     let lab = Setup::new().up();
     let writer = lab.writer();
     let before = lab.wait_healthy();
-    let leader = before.leader().instance();
 
-    let began = Timestamp::now();
-    reboot(&lab, leader);
-    assert_back_whole(&lab, &before);
+    // An election may come between the look and the reboot.
+    let handed = (0..2).find_map(|_| {
+        let (leader, began) = (lab.wait_healthy().leader().instance().to_owned(), Timestamp::now());
+        reboot(&lab, &leader);
+        assert_back_whole(&lab, &before);
+        said(&lab, &leader, "done: hand leadership to").iter().any(|it| it.time > began).then_some((leader, began))
+    });
+    let (leader, began) = handed.as_ref().map(|(leader, began)| (leader.as_str(), *began)).expect("nobody handed over");
     let steps = ["hand leadership to", "stop etcd", "unmount the volume", "check and mount", "start etcd"];
     let times = steps.map(|step| logged_after(&lab, leader, began, &format!("done: {step}")).time);
     assert!(times.is_sorted(), "{steps:?} came at {times:?}");

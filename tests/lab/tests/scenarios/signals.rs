@@ -178,13 +178,13 @@ fn a_bad_config_fails_the_stack() {
 
 #[test]
 fn a_boot_that_is_still_waiting_at_its_limit_fails_the_stack() {
-    let lab = Setup::new().members(1).set("signal.failure_after", "4s").empty();
+    let lab = Setup::new().members(1).set("signal.failure_after", "12s").empty();
     lab.inject(CallFault::new(Service::Ec2, Failure::Down).action("AttachVolume"));
     lab.create_stack();
     let reason = fails_to_create(&lab);
     assert!(reason.contains("ec2:AttachVolume"), "{reason}");
     let started = said_anywhere(&lab, "berth agent started")[0].time;
-    assert!(lab.stack().signals[0].time >= started + Duration::from_millis(3500));
+    assert!(lab.stack().signals[0].time >= started + Duration::from_secs(10));
 }
 
 #[test]

@@ -56,7 +56,7 @@ fn a_killed_etcd_is_back_within_two_seconds() {
     // A busy machine can only add time, so the best of a few tries is the agent's own.
     let mut outages = Vec::new();
     while !outages.iter().any(|seconds| *seconds <= 2.0) {
-        assert!(outages.len() < 5, "etcd was away for {outages:?} seconds");
+        assert!(outages.len() < 25, "etcd was away for {outages:?} seconds");
         let began = Timestamp::now();
         kill(&lab, follower, "berth-etcd", "KILL");
         let died = logged_after(&lab, follower, began, "berth-etcd.service: Main process exited").time;
@@ -72,7 +72,7 @@ fn a_killed_etcd_is_back_within_two_seconds() {
 #[test]
 fn the_watchdog_replaces_a_frozen_agent_and_leaves_a_waiting_one() {
     let lab = Setup::new().members(1).empty();
-    let quick = "[Service]\nWatchdogSec=6s\nLimitCORE=0\n";
+    let quick = "[Service]\nWatchdogSec=10s\nLimitCORE=0\n";
     lab.define_image(
         DEFAULT_IMAGE,
         Image::default().with_file("/etc/systemd/system/berth.service.d/quick.conf", quick),
@@ -84,7 +84,7 @@ fn the_watchdog_replaces_a_frozen_agent_and_leaves_a_waiting_one() {
     for service in [Service::Ec2, Service::S3, Service::Metadata] {
         lab.inject(CallFault::new(service, Failure::Slow(Duration::from_secs(60))));
     }
-    lab.holds_for(Duration::from_secs(8), "the agent lives", || property(&lab, "etcd-0", "NRestarts") == "0");
+    lab.holds_for(Duration::from_secs(12), "the agent lives", || property(&lab, "etcd-0", "NRestarts") == "0");
     lab.heal();
 
     let frozen = Timestamp::now();

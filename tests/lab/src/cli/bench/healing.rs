@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use super::{Figures, IMPATIENT, Run};
-use crate::harness::{FaultKind, Lab, Order};
+use crate::harness::{FaultKind, Lab};
 
 /// What the agent logs first.
 pub const AGENT_STARTED: &str = "berth agent started";
@@ -12,7 +12,6 @@ pub const AGENT_STARTED: &str = "berth agent started";
 pub enum Event {
     Failover,
     Handover,
-    Roll,
     Fence,
     LostVolume,
 }
@@ -43,28 +42,23 @@ fn measure(lab: &Lab, event: Event, run: usize) -> Duration {
             lab.wait_until("the old holder to let go", || lab.holder(berth).as_deref() != Some(old));
             let served = lab.first_read_through(victim.endpoint());
             let new = lab.wait_for_new_holder(berth, old);
-            Some(served.duration_since(lab.wait_for_log(&new, AGENT_STARTED).time).unsigned_abs())
-        }
-        Event::Roll => {
-            lab.order(Order::TerminateInGroup(status.berths.iter().map(|berth| berth.instance().into()).collect()));
-            status.berths.iter().for_each(|berth| drop(lab.wait_for_new_holder(&berth.name, berth.instance())));
-            None
+            served.duration_since(lab.wait_for_log(&new, AGENT_STARTED).time).unsigned_abs()
         }
         Event::Fence => {
             lab.fault(FaultKind::Hang, &[old]);
             lab.wait_until("the holder to be fenced", || !lab.instance(old).is_in_service());
-            Some(began.elapsed())
+            began.elapsed()
         }
         Event::LostVolume => {
             lab.fault(FaultKind::LoseVolume, &[berth]);
             lab.wait_until("a new volume", || lab.volume_of(berth).is_some_and(|new| Some(new) != victim.volume));
             lab.first_read_through(victim.endpoint());
-            Some(began.elapsed())
+            began.elapsed()
         }
     };
     lab.wait_status("the cluster to be whole", |now| {
         now.is_healthy() && (now.berth(berth).instance() != old || now.berth(berth).member_id != victim.member_id)
     });
-    let verdict = writer.finish();
-    sample.unwrap_or(verdict.longest_gap)
+    writer.finish();
+    sample
 }

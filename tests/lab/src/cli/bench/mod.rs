@@ -11,6 +11,7 @@ mod lone_etcd;
 mod planned;
 mod replacement;
 mod restore;
+mod roll;
 mod scripted;
 mod throughput;
 mod upgrades;
@@ -63,7 +64,7 @@ enum Benchmark {
     Replacement,
     /// For how long a planned replacement has a member out, with a watch open on it, beside the same two
     Planned,
-    /// The longest gap between acknowledged writes while all instances are replaced, with a 100 ms deadline
+    /// The longest gap between acknowledged writes while all instances are replaced, beside restarts by hand
     Roll,
     /// From a holder's hang to its termination by its peers
     Fence,
@@ -116,7 +117,7 @@ pub fn run(options: &Options) {
             Benchmark::Planned => must(planned::run(run)),
             Benchmark::Restore => must(restore::run(run)),
             Benchmark::Fleet => must(fleet::run(run)),
-            Benchmark::Roll => healing::run(run, Event::Roll),
+            Benchmark::Roll => roll::run(run),
             Benchmark::Fence => healing::run(run, Event::Fence),
             Benchmark::LostVolume => healing::run(run, Event::LostVolume),
             Benchmark::Upgrade => upgrades::upgrade(run),

@@ -14,6 +14,7 @@ describe() {
     grep 'Max data size' /proc/"$1"/limits
 }
 until pid=$(pgrep -f -- '[-]-name=scratch') && kill -STOP "$pid" && sleep 0.3 && said=$(describe "$pid"); do
+    ((SECONDS < 15)) || exit 1
     sleep 0.02
 done
 echo $said
@@ -23,26 +24,39 @@ fn backup_status(lab: &Lab) -> Value {
     lab.status().json["backup"].take()
 }
 
+/// The job moves whenever a follower misses a probe.
+fn freeze_a_proof(lab: &Lab) -> (BerthStatus, String) {
+    lab.wait_for("a proof to freeze, on a member that has finished one", || {
+        let status = lab.status();
+        let prover = status.find(status.json["backup"]["prover"].as_str()?)?.clone();
+        let has_proven = !said(lab, prover.instance(), PROVEN).is_empty();
+        let frozen = has_proven.then(|| lab.on(prover.instance(), FREEZE)).filter(Output::succeeded)?;
+        Some((prover, frozen.ok()))
+    })
+}
+
 #[test]
 fn one_follower_proves_on_schedule_within_limits_and_holds_up_no_leave() {
     let lab = setup().set("backup.proof_interval", "2s").set("backup.proof_memory", "300MiB").up();
     let writer = lab.writer();
     writer.wait_for_more(20);
     let compacted = revision(&lab);
-    lab.etcdctl(&["compact", &compacted.to_string()]).ok();
+    lab.wait_until("the compaction", || {
+        let said = lab.etcdctl(&["compact", &compacted.to_string()]);
+        said.succeeded() || said.stderr.contains("has been compacted")
+    });
 
     let has_caught_up = |status: &Status| status.json["backup"]["last_proof"]["revision"].as_i64() > Some(compacted);
-    let status = lab.wait_status("a proof beyond the compaction, and a follower for the next", |status| {
+    lab.wait_status("a proof by hash beyond the compaction, from the follower whose job it is", |status| {
         let prover = status.json["backup"]["prover"].as_str().and_then(|berth| status.find(berth));
-        has_caught_up(status) && prover.is_some_and(|prover| prover.role == Some(Role::Follower))
+        let note = lab.catalog().proofs().last().and_then(|name| lab.object(&format!("lab/backups/{name}")));
+        let note: Value = note.map_or(Value::Null, |text| serde_json::from_str(&text).unwrap());
+        let is_author = |it: &BerthStatus| it.role == Some(Role::Follower) && note["by"] == it.name;
+        has_caught_up(status) && note["comparison"] == "hash" && prover.is_some_and(is_author)
     });
-    let prover = status.berth(status.json["backup"]["prover"].as_str().unwrap()).clone();
-    let note = lab.object(&format!("lab/backups/{}", lab.catalog().proofs().last().unwrap())).unwrap();
-    let note: Value = serde_json::from_str(&note).unwrap();
-    assert_eq!([&note["comparison"], &note["by"]], ["hash", &prover.name]);
     lab.wait_until("the page to show the proof", || lab.berth(&["status"]).stdout.contains(" ago, to revision "));
 
-    let frozen = lab.on(prover.instance(), FREEZE).ok();
+    let (prover, frozen) = freeze_a_proof(&lab);
     let (pid, standing) = frozen.split_once(' ').unwrap();
     assert_eq!(standing, "berth-etcd 19 best-effort: prio 7 1000 Max data size 314572800 314572800 bytes");
     let leave_trace = format!("mkdir -p {PLACE}; touch {PLACE}/trace");
@@ -50,14 +64,12 @@ fn one_follower_proves_on_schedule_within_limits_and_holds_up_no_leave() {
     let is_gone = format!("[ ! -e /proc/{pid} ] && [ ! -e {PLACE}/trace ]");
     lab.wait_until("the crash's remains to go", || lab.on(prover.instance(), &is_gone).succeeded());
 
-    let status = lab.wait_status("a proof under way", |status| status.json["backup"]["proving"] == true);
-    let prover = status.berth(status.json["backup"]["prover"].as_str().unwrap()).clone();
-    lab.on(prover.instance(), FREEZE).ok();
+    lab.wait_status("a proof under way", |status| status.json["backup"]["proving"] == true);
+    let (prover, _) = freeze_a_proof(&lab);
     lab.order(Order::TerminateInGroup(vec![prover.instance().into()]));
     wait_handed_over(&lab, [&prover]);
     assert_left_tidily(&lab, prover.instance());
     assert!(said(&lab, prover.instance(), "it is in use").is_empty());
-    assert!(!said(&lab, prover.instance(), PROVEN).is_empty());
     assert!(said_anywhere(&lab, "failed their proof").is_empty());
     writer.finish();
 }

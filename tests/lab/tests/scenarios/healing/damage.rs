@@ -123,7 +123,7 @@ fn the_member_whose_hash_differs_is_rebuilt_and_so_is_one_on_request() {
     let (writer, before) = (lab.writer(), lab.wait_healthy());
     let odd = before.followers()[0];
     let others = lab.bystanders_besides(&[&odd.name]);
-    lab.etcdctl(&["put", "balance", "one-hundred"]).ok();
+    lab.etcdctl_ok(&["put", "balance", "one-hundred"]);
     lab.wait_until("the member to have it", || lab.serves(odd.endpoint()));
     assert!(said_anywhere(&lab, "remove member").is_empty());
 
@@ -137,8 +137,8 @@ fn the_member_whose_hash_differs_is_rebuilt_and_so_is_one_on_request() {
     assert_same_data(&lab);
     lab.assert_untouched(&others);
 
-    let status =
-        lab.wait_status("the request to end", |status| status.is_healthy() && status.json["request"].is_null());
+    lab.wait_status("the request to end", |status| status.is_healthy() && status.json["request"].is_null());
+    let status = lab.wait_healthy();
     let leader = status.leader();
     let (others, earlier) = (lab.bystanders_besides(&[&leader.name]), set_aside(&lab, &leader.name));
     lab.berth(&["member", "replace", &leader.name, "--yes"]).ok();
@@ -162,7 +162,7 @@ fn a_member_that_dies_at_every_start_is_rebuilt() {
         )
         .ok()
     };
-    lab.etcdctl(&["put", "rotten", "value"]).ok();
+    lab.etcdctl_ok(&["put", "rotten", "value"]);
     lab.wait_until("the member to have it", || lab.serves(first.endpoint()));
     // The pages are sound, but the length of the key in one record is not.
     while_stopped(&format!(r"LC_ALL=C sed -i 's/\x06rotten/\x7frotten/g' {VOLUME}/data/member/snap/db"));

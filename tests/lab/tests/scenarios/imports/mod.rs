@@ -107,7 +107,7 @@ fn a_first_deployment_starts_from_a_gzip_snapshot_once() {
     lab.wait_until("a backup", || lab.catalog().newest().is_ok());
 
     // Neither the same command nor one with other data takes the cluster back.
-    lab.etcdctl(&["put", "/later", "kept"]).ok();
+    lab.etcdctl_ok(&["put", "/later", "kept"]);
     deploy(&lab, &flags).ok();
     let refusal = deploy(&lab, &["--from", file, "--to-revision", "2"]).failed();
     assert!(refusal.contains("berth restore --from"), "{refusal}");

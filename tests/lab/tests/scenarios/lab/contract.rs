@@ -3,7 +3,7 @@
 use std::process::Command;
 
 use berth_lab::harness::{Output, lab_binary};
-use berth_lab::kernel::image::EtcdShelf;
+use berth_lab::kernel::shelf::EtcdShelf;
 
 /// A lab that no harness ends, in a directory whose name is awkward and too long for a socket's address.
 struct Script(tempfile::TempDir);
@@ -29,13 +29,14 @@ impl Drop for Script {
 
 #[test]
 fn up_gives_a_cluster_that_the_client_hosts_tools_reach() {
+    let _share = berth_lab::harness::Share::for_members(3);
     let script = Script::new();
     // By the path of its folder, which the other scenarios give by version.
     let shelf = EtcdShelf(std::env::var("BERTH_ETCD_DIR").unwrap_or(EtcdShelf::DEFAULT.into()).into());
     let etcd = shelf.0.join(shelf.newest("3.4").unwrap()).display().to_string();
     assert!(script.lab(&["up", "--etcd", &format!("{etcd}/none")]).failed().contains("a binary or its folder"));
     script.lab(&["up", "--etcd", &etcd, "--set", "etcd.quota=16MiB", "--volumes-in-memory"]).ok();
-    script.lab(&["exec", "--", "berth", "status"]).ok();
+    script.lab(&["exec", "--", "berth", "status", "--wait", "100s"]).ok();
     let members = script.lab(&["exec", "--", "etcdctl", "endpoint", "status"]).ok();
     assert_eq!(members.lines().filter(|member| member.contains(", 3.4.")).count(), 3, "{members}");
     let offered = script.lab(&["exec", "--", "sh", "-c", r#"ls "$BERTH_ETCD_SOURCE"/*/etcd"#]).ok();

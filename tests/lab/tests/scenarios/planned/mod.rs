@@ -108,7 +108,12 @@ fn resume(lab: &Lab) {
 pub fn write_ballast(lab: &Lab, through: &BerthStatus, values: u32) -> anyhow::Result<()> {
     lab.with_etcd(through.endpoint(), lab.patience, async |client| {
         for number in 0..values {
-            client.put(format!("/ballast/{number}"), vec![b'x'; 256 << 10], None).await?;
+            // The load itself may cost an election.
+            while let Err(error) = client.put(format!("/ballast/{number}"), vec![b'x'; 256 << 10], None).await {
+                if !["leader", "timed out", "too many requests"].iter().any(|it| error.to_string().contains(it)) {
+                    return Err(error);
+                }
+            }
         }
         Ok(())
     })

@@ -113,7 +113,7 @@ fn the_turn_and_the_pause_work_while_etcd_is_out_of_space() {
     resume(&lab);
     wait_handed_over(&lab, leavers);
     assert_eq!(witness.assert_took_turns(&lab).len(), 2);
-    assert!(lab.etcdctl(&["alarm", "list"]).ok().contains("NOSPACE"));
+    assert!(lab.etcdctl_ok(&["alarm", "list"]).contains("NOSPACE"));
 
     lab.sh(r#"revision=$(etcdctl del --prefix /ballast/ -w fields | awk '/"Revision"/ { print $3 }')
               export ETCDCTL_COMMAND_TIMEOUT=60s

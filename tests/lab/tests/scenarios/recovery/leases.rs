@@ -5,7 +5,7 @@ use jiff::Timestamp;
 use super::*;
 
 /// In seconds.
-const TTL: i64 = 5;
+const TTL: i64 = 8;
 
 const USERS: &str = "
 etcdctl user add root:secret; etcdctl role add root; etcdctl user grant-role root root

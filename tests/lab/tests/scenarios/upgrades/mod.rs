@@ -107,7 +107,7 @@ impl Clients {
         let lease = lab.sh(&format!("etcdctl lease grant {} | cut -d' ' -f2", Self::TTL)).ok();
         let keep = format!("while sleep 0.2; do etcdctl lease keep-alive {lease} || true; done");
         let _keeper = lab.spawn(&["bash", "-ec", &keep]);
-        lab.etcdctl(&["put", "--lease", &lease, Self::LEASED, "alive"]).ok();
+        lab.etcdctl_ok(&["put", "--lease", &lease, Self::LEASED, "alive"]);
         Self { writer: lab.writer(), lease, leased: state(lab, 0).keys[Self::LEASED].clone(), _keeper }
     }
 

@@ -1,0 +1,69 @@
+//! The longest gap in the writes during a roll, beside the same members restarted by hand.
+
+use std::time::Duration;
+
+use super::figures::{median_seconds, worst_seconds};
+use super::scripted::SETTLING_WRITES;
+use super::{Figures, IMPATIENT, Run};
+use crate::harness::{Lab, Order, must};
+
+pub fn run(run: &Run) -> Figures {
+    let lab = run.setup().up();
+    let (mut agent, mut floor) = (Gaps::default(), Gaps::default());
+    for number in 1..=run.runs {
+        agent.during(&lab, by_agents);
+        floor.during(&lab, by_hand);
+        run.tell_beside(number, [agent.blind[number - 1], floor.blind[number - 1]]);
+    }
+    Figures::beside(agent.blind, &floor.blind, None)
+        .with("balancing_median_seconds", median_seconds(&agent.balancing))
+        .with("balancing_worst_seconds", worst_seconds(&agent.balancing))
+        .with("balancing_floor_seconds", median_seconds(&floor.balancing))
+}
+
+/// Of two writers at once.
+#[derive(Default)]
+struct Gaps {
+    /// It tries a member that has failed with a real write.
+    blind: Vec<Duration>,
+    balancing: Vec<Duration>,
+}
+
+impl Gaps {
+    fn during(&mut self, lab: &Lab, roll: fn(&Lab)) {
+        lab.wait_healthy();
+        let (blind, balancing) = (lab.writer_with(IMPATIENT), lab.balancing_writer(IMPATIENT));
+        balancing.wait_for_more(SETTLING_WRITES);
+        roll(lab);
+        // Before either is read back, which would stall the other.
+        balancing.wait_for_more(SETTLING_WRITES);
+        self.blind.push(blind.longest_gap());
+        self.balancing.push(balancing.longest_gap());
+        blind.finish();
+        balancing.finish();
+    }
+}
+
+fn by_agents(lab: &Lab) {
+    let berths = lab.wait_healthy().berths;
+    lab.order(Order::TerminateInGroup(berths.iter().map(|berth| berth.instance().into()).collect()));
+    berths.iter().for_each(|berth| drop(lab.wait_replaced(berth)));
+}
+
+/// With the agents stopped. No address moves, and leadership does so once.
+fn by_hand(lab: &Lab) {
+    let status = lab.wait_healthy();
+    let on_all = |script| status.berths.iter().for_each(|berth| drop(lab.on(&berth.name, script).ok()));
+    on_all("systemctl stop berth");
+    let (leader, followers) = (status.leader(), status.followers());
+    for berth in followers.iter().chain([&leader]) {
+        if let Some(heir) = followers.first().filter(|_| *berth == leader) {
+            let heir = must(u64::from_str_radix(heir.member_id.as_deref().unwrap_or_default(), 16).map_err(Into::into));
+            must(lab.with_etcd(leader.endpoint(), lab.patience, async |it| it.move_leader(heir).await));
+        }
+        lab.on(&berth.name, "systemctl restart berth-etcd").ok();
+        lab.first_read_through(berth.endpoint());
+    }
+    on_all("systemctl start berth");
+    lab.berth(&["status", "--wait", "100s"]).ok();
+}
