@@ -141,8 +141,11 @@ impl Versions {
     fn enter(&mut self, stage: Stage) -> Result<(), Refusal> {
         let upgrade = self.upgrade.as_mut().ok_or(Refusal::NoUpgrade)?;
         match stage {
-            // The last member waits for a proof of its own.
-            Stage::Soaking { .. } => self.rehearsal = self.rehearsal.take().filter(|it| it.answer.is_none()),
+            // The last member waits for a proof that began after this. One that is open starts again under a new ID.
+            Stage::Soaking { .. } => {
+                let open = self.rehearsal.take().filter(|it| it.answer.is_none());
+                self.rehearsal = open.map(|open| Rehearsal { id: format!("{}-again", open.id).into(), ..open });
+            }
             Stage::GoingBack { .. } if self.settled != upgrade.from => {
                 (self.settled, self.previous) = (upgrade.from, None);
             }

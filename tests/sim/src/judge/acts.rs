@@ -196,14 +196,15 @@ impl World<'_> {
                 self.tally.count("turns taken");
                 let holder = self.site.holder(turn.berth).and_then(|node| self.member_at(node));
                 let member = holder.or(after.member_of(turn.berth));
-                self.judge.turn = member.map(|member| (member, self.now()));
+                self.judge.turn = member.map(|member| (turn.berth, member, self.now()));
                 if let Some(member) = member {
                     let lately = self.judge.lately(act.planned, CLOSE_LOOK_AGE);
                     self.demand(check::turn_given(turn.berth, member, turn.purpose == Purpose::Remove, lately));
                 }
             }
             (Some(turn), None) => {
-                if let Some((member, since)) = self.judge.turn.take() {
+                // A record that was rebuilt from an old copy may show a turn that had ended.
+                if let Some((_, member, since)) = self.judge.turn.take().filter(|(berth, ..)| *berth == turn.berth) {
                     let lately = self.judge.since(since.max(act.planned.saturating_sub(LOOK_AGE)));
                     self.demand(check::turn_returned(turn.berth, member, lately));
                 }
@@ -324,7 +325,7 @@ impl World<'_> {
         };
         self.judge_interruption(act, target, disruption.doomed || !self.judge.standing().voters.contains(&member));
         self.demand(check::disruption(disruption, self.judge.lately(act.planned, CLOSE_LOOK_AGE)));
-        if let Some((_, since)) = self.judge.turn.as_mut().filter(|(taken_for, _)| *taken_for == member)
+        if let Some((.., since)) = self.judge.turn.as_mut().filter(|(_, taken_for, _)| *taken_for == member)
             && self.judge.standings[self.judge.standings.len() - 1].serves(member)
         {
             *since = self.site.now;

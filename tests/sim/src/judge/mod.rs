@@ -36,7 +36,7 @@ pub struct Judge {
     /// When each standing began.
     changes: Vec<Millis>,
     /// The member for which the turn was last taken, and when it was taken or that member was last stopped.
-    turn: Option<(MemberId, Millis)>,
+    turn: Option<(BerthName, MemberId, Millis)>,
     /// Who had the turn when the record was lost, and when that was.
     pub lost_turn: Option<(BerthName, Millis)>,
     /// The volume whose reformatting the record last confirmed, and until when.

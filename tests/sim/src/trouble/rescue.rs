@@ -115,12 +115,16 @@ impl World<'_> {
     }
 
     /// A switch gives up nothing, so it cannot end once a majority's data is gone, or every copy of its etcd. Nor can it
-    /// begin while a berth waits to be reformatted or moved, which the switch itself holds up.
+    /// begin while a berth waits to be reformatted, moved or removed, which the switch itself holds up.
     fn is_switch_hopeless(&self) -> bool {
         let goal = self.site.record().and_then(|record| Some(&record.recovery()?.1.goal));
         let Some(Goal::Switch { etcd }) = goal else { return false };
         let mut kept = self.site.machines.iter().filter_map(|machine| self.site.media[machine.mounted()?].files());
+        let is_to_go = |it: &Record, berth| !it.wants(berth) && it.member_of(berth).is_some();
         self.needs_recovery()
+            || Size::LARGEST.berths().any(|berth| {
+                self.site.record().is_some_and(|it| is_to_go(it, berth)) && self.site.holder(berth).is_none()
+            })
             || self.displaced_voters() > 0
             || self.site.media.iter().any(|it| !it.gone && !it.is_mountable() && !self.is_retired(it))
             || !(self.site.bucket.software.contains(etcd) || kept.any(|it| it.binaries.contains(etcd)))

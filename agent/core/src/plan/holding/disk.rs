@@ -164,7 +164,8 @@ fn give_up_on(pass: &mut Pass<'_>, claim: &Claim, device: &Path, cause: &str) ->
     if !(may_reformat || may_replace) || facts::unpaused(pass, &record).is_err() {
         return wait(damaged);
     }
-    member::issue_from_bucket(pass, claim)?;
+    // A recovery goes by this reason, also when the bucket has lost its CAs.
+    let Some(()) = member::issue_from_bucket(pass, claim).optional()? else { return wait(damaged) };
     let Some(quorum) = facts::quorum(pass, WATCHFUL).optional()? else { return wait(damaged) };
     member::remove_old_members(pass, quorum, &record, berth)?;
     if may_reformat {

@@ -101,7 +101,13 @@ fn gives_way(
     to: EtcdVersion,
 ) -> Flow<bool> {
     let is_alike = !open.is_minor() || open.to.series() == to.series();
-    if !is_alike || !matches!(open.stage, Stage::Preparing | Stage::Rolling | Stage::Soaking { .. }) {
+    let has_crossed = match open.stage {
+        Stage::Preparing | Stage::Rolling | Stage::Soaking { .. } => false,
+        // Only the last member knows that it has yet to restart.
+        Stage::Crossing => open.is_taken_by(quorum.status.version),
+        _ => return Ok(false),
+    };
+    if !is_alike || has_crossed {
         return Ok(false);
     }
     Ok(to > open.to || versions.declined(open.to).is_some() || is_wanted_by_none(pass, quorum, open.to)?)

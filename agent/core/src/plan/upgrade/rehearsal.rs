@@ -42,20 +42,25 @@ pub fn await_success(pass: &mut Pass<'_>, record: Current<'_>, versions: &Versio
 pub fn rehearse(pass: &mut Pass<'_>) -> Flow {
     let record = facts::record(pass, pass.config.healing.report_interval).quietly()?;
     let open = record.record.etcd.as_ref().and_then(|it| it.rehearsal.as_ref()).filter(|it| it.answer.is_none());
-    let Some(rehearsal) = open.filter(|_| record.sealing().is_none() && !pass.memory.is_leaving()) else {
+    let Some(rehearsal) = open.filter(|_| record.sealing().is_none()) else {
         return idle();
     };
     let (_, quorum) = facts::serving(pass)?;
     if rehearsal.instance.as_ref() != Some(&pass.me.instance) {
+        // A leaver steps in last, since every member may be leaving, and one of them waiting for this.
+        let (is_leaving, patience) = (pass.memory.is_leaving(), pass.config.healing.fence_after);
         let is_free = match &rehearsal.instance {
             // Its holder may have died, or may have a member that no longer serves.
             Some(other) => {
                 let reports = facts::live_reports(pass, WATCHFUL * 2)?;
-                let serves = reports
-                    .iter()
-                    .any(|it| it.instance == *other && !it.leaving && it.member.as_ref().is_some_and(|it| it.serving));
-                !serves && pass.steady(Timer::Volunteering, other, pass.config.healing.fence_after)
+                let serves = reports.iter().any(|it| {
+                    it.instance == *other
+                        && (is_leaving || !it.leaving)
+                        && it.member.as_ref().is_some_and(|it| it.serving)
+                });
+                !serves && pass.steady(Timer::Volunteering, other, patience)
             }
+            None if is_leaving => pass.steady(Timer::Volunteering, &rehearsal.id, patience.max(SETTLED * 3)),
             None => {
                 let is_busy = quorum.is_leader() && facts::voters(quorum.members).count() > 1;
                 !is_busy || pass.steady(Timer::Volunteering, &rehearsal.id, SETTLED * 2)
