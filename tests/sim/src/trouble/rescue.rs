@@ -9,6 +9,7 @@ use berth_core::record::{Goal, Order, Record, Recovery};
 use super::{Deed, Mishap};
 use crate::agent::{IMPORTED_REVISION, described};
 use crate::clock::{SECOND, millis};
+use crate::site::Medium;
 use crate::world::{Event, World};
 
 /// Rounds of chores after which a person stops waiting for a volume that nobody holds.
@@ -130,14 +131,16 @@ impl World<'_> {
             || !(self.site.bucket.software.contains(etcd) || kept.any(|it| it.binaries.contains(etcd)))
     }
 
-    /// One that may matter has no holder, or its holder cannot read it: it is a stranger's, or does not mount.
+    /// One that may matter has no holder, or its holder cannot read it: it is a stranger's or a later epoch's,
+    /// or does not mount.
     fn has_volume_out_of_reach(&self) -> bool {
         let Some(record) = self.site.record() else { return false };
         let (volumes, reports) = (self.volumes(), self.believed_reports(Some(record)));
         let given_up = record.recovery().map_or(&[][..], |(_, recovery)| &recovery.given_up);
         let is_closed = |it: &Remnant<'_>| {
             let medium = self.site.medium_of(it.volume.as_str()).map(|id| &self.site.media[id]);
-            medium.is_some_and(|medium| medium.owner == Owner::Stranger || !medium.is_mountable())
+            let is_ahead = |it: &Medium| it.stamp().is_some_and(|stamp| stamp.epoch.number > record.epoch.number);
+            medium.is_some_and(|medium| medium.owner == Owner::Stranger || !medium.is_mountable() || is_ahead(medium))
         };
         Prospects::new(record, &volumes, &reports, given_up).unread().any(|it| it.holder.is_none() || is_closed(it))
     }

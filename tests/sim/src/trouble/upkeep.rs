@@ -148,10 +148,20 @@ impl World<'_> {
                 || record.turn.as_ref().is_some_and(|it| Some(it.berth) == report.berth)
         };
         // The last member of the old minor may not leave, and of two voters neither can be rolled back.
-        let is_stranded = |report: &Report| report.berth.is_some_and(|berth| !record.wants(berth));
+        let is_stranded = self.reports().any(|report| {
+            let is_held = report.says("upgrade_halted") || report.says("upgrade_declined");
+            is_held && report.berth.is_some_and(|berth| !record.wants(berth))
+        });
+        let open = record.etcd.as_ref().and_then(|it| it.rehearsal.as_ref()).filter(|it| it.answer.is_none());
+        let unsupplied = open.map(|it| it.etcd).filter(|_| self.reports().any(|report| report.says("etcd_wanted")));
+        // The record was lost in the middle of it.
+        let is_downgrading = self.judge.origin.is_some_and(|origin| self.etcd.version(origin).downgrading);
         match record.upgrade().map(|upgrade| upgrade.from) {
             Some(from) if self.is_rollback_halted() => self.switch(from),
-            Some(from) if self.reports().any(|it| it.says("upgrade_halted") && is_stranded(it)) => self.switch(from),
+            Some(from) if is_stranded && self.judge.standing().voters.len() == 2 => self.switch(from),
+            Some(_) if is_stranded => self.keep_up(Upkeep::RollBack),
+            None if is_downgrading && record.request.is_none() => self.keep_up(Upkeep::RollBack),
+            None if let Some(etcd) = unsupplied => self.keep_up(Upkeep::Check(etcd)),
             Some(from) if self.waits_for("downgrading").is_some_and(is_needed) => {
                 self.tally.count("downgrades that ended by a switch");
                 self.switch(from);

@@ -66,7 +66,9 @@ pub fn await_crossing(
 /// Removing the last member of the old minor crosses the point too, so a proven backup comes first.
 pub fn allows_removal<'a>(pass: &mut Pass<'a>, record: Current<'_>, quorum: Quorum<'a>, member: MemberId) -> Flow {
     let Some((versions, upgrade)) = record.record.etcd.as_ref().zip(record.record.upgrade()) else { return Ok(()) };
-    if upgrade.stage == (Stage::GoingBack { downgraded: true }) || !is_last(pass, quorum, upgrade, member)? {
+    if upgrade.stage == (Stage::GoingBack { downgraded: true })
+        || !(is_last(pass, quorum, upgrade, member)? || scale_in_crosses(pass, record, quorum, upgrade)?)
+    {
         return Ok(());
     }
     let allowed = match versions.declined(upgrade.to) {
@@ -80,4 +82,21 @@ pub fn allows_removal<'a>(pass: &mut Pass<'a>, record: Current<'_>, quorum: Quor
         pass.memory.turn_wanted = None;
     }
     allowed
+}
+
+/// No berth that stays runs the old minor. That is settled before the first member leaves, since of the last two
+/// voters neither could go back.
+fn scale_in_crosses<'a>(pass: &mut Pass<'a>, record: Current<'_>, quorum: Quorum<'a>, upgrade: &Upgrade) -> Flow<bool> {
+    if !upgrade.is_minor() || pass.memory.is_leaving() || record.wants(facts::held(pass)?.berth) {
+        return Ok(false);
+    }
+    let mut has_old_minor = false;
+    for voter in facts::voters(quorum.members) {
+        let may_be_old = facts::status_of(pass, quorum, voter)?.is_none_or(|it| !upgrade.is_taken_by(it.version));
+        if may_be_old && record.wanted_berths().any(|berth| quorum.member_at(berth, &record) == Some(voter)) {
+            return Ok(false);
+        }
+        has_old_minor |= may_be_old;
+    }
+    Ok(has_old_minor)
 }
