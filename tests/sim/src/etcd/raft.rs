@@ -173,6 +173,10 @@ impl Etcd {
         }
         process.caught_up_at = None;
         (self.wals[id.0].last, self.wals[id.0].cut_short) = (last, false);
+        // A new member's first entries come with the leader's commit index, even if quorum is lost by then.
+        if self.wals[id.0].committed == EntryId::EMPTY {
+            self.wals[id.0].committed = committed;
+        }
         self.acknowledged_in.entry(member).or_insert(id);
         if let Some(matched) = &mut self.processes[at].matched {
             matched.insert(member, self.logs[last].index);

@@ -114,6 +114,8 @@ impl World<'_> {
             };
             let is_surplus =
                 if is_ambiguous { rank > 0 } else { medium.from_snapshot && others.len() > 1 && others.contains(&id) };
+            let founder = self.site.record().and_then(|record| record.recovery()?.1.founder.as_ref());
+            let is_surplus = is_surplus && founder != Some(&medium.volume);
             // It was stamped by a cluster of which nothing else was left, and another has been founded since.
             let stamp = medium.stamp();
             let is_orphan =

@@ -7,6 +7,13 @@ const SEEDS: u64 = 3500;
 const RECOVERY_SEEDS: u64 = 500;
 const UPGRADE_SEEDS: u64 = 600;
 
+const ONCE_FAILED: &[u64] = &[
+    502_888, 506_851, 1_101_583, 1_101_939, 1_217_065, 1_301_400, 1_315_365, 1_317_408, 1_319_238, 2_010_270,
+    2_010_400, 2_010_950, 2_011_180, 2_013_418, 2_014_119, 2_202_188, 2_212_323, 2_214_780, 2_300_576, 2_301_682,
+    2_302_235, 2_302_965, 2_303_420, 2_303_493, 2_310_862, 2_311_815, 2_312_020, 2_312_588, 2_313_656, 2_325_091,
+    2_328_707,
+];
+
 /// Well below what these seeds give. A change that makes one of them rare has blunted the simulation.
 const AT_LEAST: &[(&str, u64)] = &[
     ("acknowledged writes", 40_000),
@@ -106,11 +113,8 @@ fn drawn_upgrades_keep_the_promises_and_come_to_rest() {
 
 #[test]
 fn seeds_that_once_failed_pass() {
-    for seed in [
-        502_888, 506_851, 1_101_583, 1_101_939, 1_217_065, 2_010_270, 2_010_400, 2_010_950, 2_011_180, 2_013_418,
-        2_014_119, 2_202_188, 2_212_323, 2_214_780,
-    ] {
-        assert_pass(seed..seed + 1, &[]);
+    for seed in ONCE_FAILED {
+        assert_pass(*seed..seed + 1, &[]);
     }
 }
 

@@ -9,7 +9,7 @@ use super::memory::Memory;
 use super::random::Random;
 use super::timers::{Timer, Timers};
 use crate::config::Config;
-use crate::model::{Fault, Moment, Notes, Now};
+use crate::model::{Fault, FaultKind, Moment, Notes, Now};
 use crate::observe::{Me, Observable, Observations, Source};
 use crate::plan::Blocker;
 use crate::step::{Done, Outcome, Step};
@@ -174,6 +174,13 @@ impl<'a> Pass<'a> {
     /// Whether the step failed when it was last taken.
     pub fn has_failed(&self, step: &Step) -> bool {
         self.attempts.of(step).is_some_and(|attempt| attempt.outcome.is_err())
+    }
+
+    /// Whether the step was turned down when it was last taken.
+    pub fn was_refused(&self, step: &Step) -> bool {
+        self.attempts
+            .of(step)
+            .is_some_and(|it| it.outcome.as_ref().is_err_and(|fault| fault.kind == FaultKind::Refused))
     }
 
     /// Why the step failed, while it is too soon to repeat it.

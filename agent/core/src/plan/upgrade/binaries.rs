@@ -21,7 +21,16 @@ pub fn obtain(pass: &mut Pass<'_>, version: EtcdVersion) -> Flow {
     }
     let versions = facts::last_versions(pass);
     if let Some(digest) = versions.and_then(|versions| versions.archive(version)) {
-        return act(UpgradeStep::Fetch { version, digest });
+        let fetch = Step::from(UpgradeStep::Fetch { version, digest });
+        // The bucket has lost it. While there is quorum, a holder has it and can put it back.
+        if pass.was_refused(&fetch)
+            && versions.is_some_and(|versions| versions.needed() == version)
+            && pass.steady(Timer::Versions, version, pass.config.healing.fence_after)
+            && facts::quorum(pass, WATCHFUL).optional()?.is_some()
+        {
+            return change(facts::record(pass, WATCHFUL)?, VersionChange::Archive(version, None));
+        }
+        return act(fetch);
     }
     let is_named = versions.is_some_and(|it| it.settled == version || it.archives.contains_key(&version));
     if pass.config.etcd.version == Some(version) && !is_named {

@@ -37,6 +37,10 @@ pub fn await_crossing(
     let until = match upgrade.stage {
         Stage::Crossing => return Ok(()),
         Stage::Soaking { until } => until,
+        // It joins on the old minor, and then this member is not the last.
+        _ if quorum.members.iter().any(|member| member.learner) => {
+            return wait(Blocker::QuorumAtRisk { why: "a new member is joining".to_owned() });
+        }
         _ => {
             let until = pass.now.wall.saturating_add(pass.config.upgrade.soak).unwrap_or(pass.now.wall);
             return change(record, VersionChange::Enter(Stage::Soaking { until }));

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 
 use super::backups::fill;
-use super::figures::mebibytes;
+use super::figures::{mebibytes, median_seconds};
 use super::throughput::load;
 use super::{Figures, Run};
 use crate::harness::{BUCKET, CLUSTER, Lab};
@@ -33,7 +33,8 @@ echo $(($(date +%s%3N) - began))
 "#;
 
 pub fn run(run: &Run) -> Result<Figures> {
-    let lab = run.setup().up();
+    // A proof is then skipped, and so never shares the machine with a run.
+    let lab = run.setup().set("backup.proof_memory", "16MiB").up();
     let leader = lab.wait_healthy().leader().clone();
     let (size, filled) =
         lab.with_etcd(leader.endpoint(), lab.patience, async |client| fill(client, run.scaled(DATABASE_SIZE)).await)?;
@@ -47,15 +48,17 @@ pub fn run(run: &Run) -> Result<Figures> {
     ensure!(snapshot.upper == filled, "a later snapshot has shortened the log");
 
     let place = if run.options.spec.cloud.volumes_in_memory { "/dev/shm" } else { "/var/tmp" };
-    let (mut floor, mut agent) = (Vec::new(), Vec::new());
+    let (mut floor, mut agent, mut staging) = (Vec::new(), Vec::new(), Vec::new());
     for number in 1..=run.runs {
         let script = format!("PLACE={place} OBJECT={BUCKET}/{CLUSTER}/backups/{snapshot}{FLOOR}");
         floor.push(Duration::from_millis(lab.sh(&script).ok().parse()?));
         agent.push(restore(&lab, revision)?);
+        staging.push(last_staging(&lab)?);
         run.tell_beside(number, [agent[number - 1], floor[number - 1]]);
         come_to_rest(&lab);
     }
     Ok(Figures::beside(agent, &floor, None)
+        .with("staging_seconds", median_seconds(&staging))
         .with("snapshot_mib", mebibytes(size))
         .with("revisions", (revision - filled) as f64))
 }
@@ -85,9 +88,20 @@ fn restore(lab: &Lab, revision: i64) -> Result<Duration> {
     took.context("the new epoch takes no write")
 }
 
-/// The next run must not share the machine with the new epoch's first snapshot and its proof, or find the volumes full.
+/// The download, the fold and etcd's verdict on it, through all of which the old epoch serves.
+fn last_staging(lab: &Lab) -> Result<Duration> {
+    let journal = lab.journal();
+    let last = |text| journal.iter().rfind(|it| it.message.contains(text)).context(text).map(|it| it.time);
+    let (began, ended) = (last("done: record that the new epoch is prepared")?, last("done: verify the backup")?);
+    Ok(ended.duration_since(began).unsigned_abs())
+}
+
+/// The next run must not share the machine with the new epoch's first snapshot, or find the volumes full.
 fn come_to_rest(lab: &Lab) {
-    lab.berth(&["backup", "verify"]).ok();
+    let epoch = lab.record()["epoch"]["number"].as_u64();
+    lab.wait_until("the epoch's first snapshot", || {
+        lab.catalog().newest().is_ok_and(|it| Some(it.point.epoch.number) == epoch)
+    });
     for berth in lab.wait_healthy().berths {
         lab.on(&berth.name, "rm -rf /var/lib/berth/volume/aside/*").ok();
     }
