@@ -10,7 +10,7 @@ use berth_core::step::{CloudStep, EtcdStep, HostStep, KeyStep, Start, Step};
 
 use super::{CLOSE_LOOK_AGE, LOOK_AGE};
 use crate::agent::Act;
-use crate::clock::millis;
+use crate::clock::{Millis, millis};
 use crate::deployment::berth_in;
 use crate::etcd::{Node, Wires};
 use crate::layout::LAUNCH_HOOK;
@@ -324,8 +324,11 @@ impl World<'_> {
             called_for: self.is_called_for(target, berth, member),
         };
         self.judge_interruption(act, target, disruption.doomed || !self.judge.standing().voters.contains(&member));
+        // A shutdown waits for no turn, and so may overtake the return of one.
+        let needs_turn = !disruption.doomed;
         self.demand(check::disruption(disruption, self.judge.lately(act.planned, CLOSE_LOOK_AGE)));
         if let Some((.., since)) = self.judge.turn.as_mut().filter(|(_, taken_for, _)| *taken_for == member)
+            && needs_turn
             && self.judge.standings[self.judge.standings.len() - 1].serves(member)
         {
             *since = self.site.now;
@@ -340,8 +343,12 @@ impl World<'_> {
 
     fn is_silent_to(&mut self, peer: Node, target: Node) -> bool {
         let listed = self.etcd.on(target).and_then(|process| self.etcd.wal(process.wal).roster.get(process.member));
+        let is_late = |(cut, mended): &((Node, Node), Millis)| {
+            [(peer, target), (target, peer)].contains(cut) && self.now() < mended + CLOSE_LOOK_AGE
+        };
+        let was_cut = self.judge.mended_cuts.iter().any(is_late);
         self.now() >= self.site.machines[target].reported + millis(self.site.config.healing.fence_after)
-            && listed.is_some_and(|member| self.site.route(peer, &member.host) != Some(target))
+            && (was_cut || listed.is_some_and(|member| self.site.route(peer, &member.host) != Some(target)))
     }
 
     fn is_called_for(&self, node: Node, berth: BerthName, member: MemberId) -> bool {

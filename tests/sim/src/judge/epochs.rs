@@ -86,6 +86,7 @@ impl World<'_> {
                 && !medium.unreadable
                 && !recovery.given_up.contains(&medium.berth)
                 && !record.has_retired(&medium.volume)
+                && self.site.state_tag(&medium.volume) != Some("retired")
                 && !self.site.is_superseded(medium)
         };
         let wals = self.site.media.iter().filter(counts).filter_map(Medium::own_wal);

@@ -45,6 +45,8 @@ pub struct Judge {
     tokens: Vec<Token>,
     /// The berths that an operator has wanted gone or moved, even if that has been taken back since.
     pub ordered: Vec<BerthName>,
+    /// With when each ended.
+    pub mended_cuts: Vec<((Node, Node), Millis)>,
 }
 
 impl Judge {
@@ -65,6 +67,7 @@ impl Judge {
             confirmed: None,
             tokens: Vec::new(),
             ordered: Vec::new(),
+            mended_cuts: Vec::new(),
         }
     }
 

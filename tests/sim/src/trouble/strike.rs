@@ -246,7 +246,10 @@ impl World<'_> {
                     (self.site.machines[node].island, self.site.machines[node].reaches_aws) = (0, true);
                 }
             }
-            Mend::Uncut(cut) => self.site.network.cuts.retain(|other| *other != cut),
+            Mend::Uncut(cut) => {
+                self.site.network.cuts.retain(|other| *other != cut);
+                self.judge.mended_cuts.push((cut, self.site.now));
+            }
             Mend::Volume(medium) => {
                 let medium = &mut self.site.media[medium];
                 (medium.stalled, medium.full, medium.unreadable) = (false, false, false);

@@ -3,22 +3,24 @@
 use std::time::Duration;
 
 use super::figures::{median_seconds, worst_seconds};
-use super::scripted::SETTLING_WRITES;
+use super::scripted::{SETTLING_WRITES, Schedule};
 use super::{Figures, IMPATIENT, Run};
 use crate::harness::{Lab, Order, must};
 
 pub fn run(run: &Run) -> Figures {
     let lab = run.setup().up();
-    let (mut agent, mut floor) = (Gaps::default(), Gaps::default());
+    let [mut agent, mut floor, mut baseline]: [Gaps; 3] = Default::default();
     for number in 1..=run.runs {
         agent.during(&lab, by_agents);
-        floor.during(&lab, by_hand);
-        run.tell_beside(number, [agent.blind[number - 1], floor.blind[number - 1]]);
+        floor.during(&lab, |lab| by_hand(lab, Schedule::Floor));
+        baseline.during(&lab, |lab| by_hand(lab, Schedule::KubeAws));
+        run.tell_beside(number, [&agent, &floor, &baseline].map(|gaps| gaps.blind[number - 1]));
     }
-    Figures::beside(agent.blind, &floor.blind, None)
+    Figures::beside(agent.blind, &floor.blind, Some(&baseline.blind))
         .with("balancing_median_seconds", median_seconds(&agent.balancing))
         .with("balancing_worst_seconds", worst_seconds(&agent.balancing))
         .with("balancing_floor_seconds", median_seconds(&floor.balancing))
+        .with("balancing_kube_aws_model_seconds", median_seconds(&baseline.balancing))
 }
 
 /// Of two writers at once.
@@ -50,14 +52,15 @@ fn by_agents(lab: &Lab) {
     berths.iter().for_each(|berth| drop(lab.wait_replaced(berth)));
 }
 
-/// With the agents stopped. No address moves, and leadership does so once.
-fn by_hand(lab: &Lab) {
+/// With the agents stopped. No address moves. kube-aws leaves the leadership to etcd, and its sleeps are left out, since
+/// the others serve through them.
+fn by_hand(lab: &Lab, schedule: Schedule) {
     let status = lab.wait_healthy();
     let on_all = |script| status.berths.iter().for_each(|berth| drop(lab.on(&berth.name, script).ok()));
     on_all("systemctl stop berth");
     let (leader, followers) = (status.leader(), status.followers());
     for berth in followers.iter().chain([&leader]) {
-        if let Some(heir) = followers.first().filter(|_| *berth == leader) {
+        if let Some(heir) = followers.first().filter(|_| *berth == leader && matches!(schedule, Schedule::Floor)) {
             let heir = must(u64::from_str_radix(heir.member_id.as_deref().unwrap_or_default(), 16).map_err(Into::into));
             must(lab.with_etcd(leader.endpoint(), lab.patience, async |it| it.move_leader(heir).await));
         }
