@@ -8,6 +8,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use etcd_client::{Client, GetOptions};
+use jiff::Timestamp;
+use tokio::time::error::Elapsed;
 use tokio::time::{sleep, timeout};
 
 use super::etcd::{Access, as_client};
@@ -53,6 +55,7 @@ struct State {
     access: Access,
     history: Vec<Acknowledgement>,
     last_error: String,
+    timeouts: Vec<(Timestamp, String)>,
 }
 
 impl Shared {
@@ -125,6 +128,11 @@ impl Writer {
     /// The longest time so far between two acknowledgements.
     pub fn longest_gap(&self) -> Duration {
         longest_gap(&self.shared.state().history)
+    }
+
+    /// When each write began that had no answer by its deadline, and its endpoint.
+    pub fn timeouts(&self) -> Vec<(Timestamp, String)> {
+        self.shared.state().timeouts.clone()
     }
 
     /// Waits until `count` more writes are acknowledged, which shows that the cluster serves now.
@@ -261,6 +269,7 @@ async fn write(shared: &Shared, prefix: &str, pacing: Pacing) -> Result<()> {
                 cluster: header.cluster_id(),
             })
         };
+        let began = Timestamp::now();
         match attempt.await {
             Ok(acknowledgement) => {
                 shared.state().history.push(acknowledgement);
@@ -268,6 +277,7 @@ async fn write(shared: &Shared, prefix: &str, pacing: Pacing) -> Result<()> {
             }
             Err(error) => {
                 shared.state().last_error = format!("{endpoint}: {error:#}");
+                shared.state().timeouts.extend(error.is::<Elapsed>().then(|| (began, endpoint.clone())));
                 member.client.take_if(|(_, alive)| alive.elapsed() > RECONNECT_AFTER);
                 member.due = Instant::now() + REST;
                 if shared.reconnects_aside {

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use jiff::Timestamp;
+
 use super::figures::{median_seconds, worst_seconds};
 use super::scripted::{SETTLING_WRITES, Schedule};
 use super::{Figures, IMPATIENT, Run};
@@ -11,7 +13,9 @@ pub fn run(run: &Run) -> Figures {
     let lab = run.setup().up();
     let [mut agent, mut floor, mut baseline]: [Gaps; 3] = Default::default();
     for number in 1..=run.runs {
-        agent.during(&lab, by_agents);
+        for (began, endpoint) in agent.during(&lab, by_agents) {
+            eprintln!("  a balanced write to {endpoint} timed out {}", circumstances(&lab, began));
+        }
         floor.during(&lab, |lab| by_hand(lab, Schedule::Floor));
         baseline.during(&lab, |lab| by_hand(lab, Schedule::KubeAws));
         run.tell_beside(number, [&agent, &floor, &baseline].map(|gaps| gaps.blind[number - 1]));
@@ -32,7 +36,8 @@ struct Gaps {
 }
 
 impl Gaps {
-    fn during(&mut self, lab: &Lab, roll: fn(&Lab)) {
+    /// Gives the balancing writer's timeouts.
+    fn during(&mut self, lab: &Lab, roll: fn(&Lab)) -> Vec<(Timestamp, String)> {
         lab.wait_healthy();
         let (blind, balancing) = (lab.writer_with(IMPATIENT), lab.balancing_writer(IMPATIENT));
         balancing.wait_for_more(SETTLING_WRITES);
@@ -41,9 +46,24 @@ impl Gaps {
         balancing.wait_for_more(SETTLING_WRITES);
         self.blind.push(blind.longest_gap());
         self.balancing.push(balancing.longest_gap());
+        let timeouts = balancing.timeouts();
         blind.finish();
         balancing.finish();
+        timeouts
     }
+}
+
+/// The nearest of the events in etcd that can cost a write.
+fn circumstances(lab: &Lab, moment: Timestamp) -> String {
+    const EVENTS: [&str; 3] = ["became leader", "received signal", "ready to serve client requests"];
+    let events = lab.journal().into_iter().filter_map(|entry| {
+        let event = EVENTS.iter().find(|event| entry.message.contains(**event))?;
+        Some((moment.duration_since(entry.time), event, entry.berth?))
+    });
+    let nearest = events.min_by_key(|(offset, ..)| offset.abs());
+    nearest.map_or_else(String::new, |(offset, event, berth)| {
+        format!("{:+} ms from {berth}'s {event:?}", offset.as_millis())
+    })
 }
 
 fn by_agents(lab: &Lab) {
