@@ -17,7 +17,7 @@ use self::footprint::Footprint;
 pub use self::history::History;
 use self::round::Round;
 use crate::harness::{Setup, must};
-use crate::spec::LabSpec;
+use crate::spec::{LabSpec, Template};
 
 /// So that fencing, scaling and upgrades fit into a round, and pruning into a run. `--set` overrides them.
 const HASTE: [(&str, &str); 14] = [
@@ -56,6 +56,10 @@ pub struct Options {
 pub fn run(options: &Options) {
     let (seed, mut spec) = (options.seed.unwrap_or_else(|| fastrand::u64(..1_000_000)), options.spec.clone());
     assert!(spec.cluster.members >= 3, "a sole member cannot outlast these faults; leave --members out");
+    assert!(
+        spec.cluster.template == Template::Cluster,
+        "nobody would replace a pool's lost volume; leave --template out"
+    );
     spec.cluster.set.splice(..0, HASTE.map(|(key, value)| (key.into(), value.into())));
     spec.cluster.parameter.insert(0, ("UpdateTimeout".into(), UPDATE_TIMEOUT.into()));
     println!("Seed {seed}.");
