@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 use super::{Lab, Order, Share, must};
 use crate::control::Control;
 use crate::place::{LabDir, agent_beside};
-use crate::spec::{Address, LabSpec, Template};
+use crate::spec::{Address, LabSpec, Pace, Template};
 use crate::{daemon, lifecycle};
 
 /// Set it to run scenarios against an agent that is older than its sources.
@@ -82,6 +82,10 @@ impl Setup {
 
     pub fn region(self, region: &str) -> Self {
         self.change(|spec| spec.cloud.region = region.into())
+    }
+
+    pub fn typical_delays(self) -> Self {
+        self.change(|spec| spec.cloud.cloud = Pace::Typical)
     }
 
     pub fn on_disk(self) -> Self {
