@@ -83,6 +83,8 @@ blockers! {
 
     "address_in_use" AddressInUse { address: String, holder: String }
         => "the berth's address {address} is still with {holder}";
+    "address_undecided" AddressUndecided { volume: VolumeId }
+        => "a call for the berth's address may still be on its way; keeping {volume} for a few seconds";
     "link_missing" LinkMissing { interface: InterfaceId } => "the link of {interface} has not appeared yet";
     "link_detaching" LinkDetaching { interface: InterfaceId } => "{interface} is still detaching from this instance";
     "not_resolving" NotResolving { host: Host }

@@ -37,10 +37,11 @@ impl Permit<'_> {
     }
 
     /// Through another member, since this one would exit before it could answer.
-    pub fn remove_member(self) -> Flow {
+    pub fn remove_member(self, pass: &mut Pass<'_>) -> Flow {
         let leader = self.others.iter().find(|other| Some(other.id) == self.leader);
-        let Some(via) = leader.or(self.others.first()) else { return idle() };
-        act(EtcdStep::Remove { via: Some(via.host.clone()), member: self.member })
+        let Some(first) = leader.or(self.others.first()) else { return idle() };
+        let via = facts::whom_to_ask(pass, Some(first.host.clone()), Some(self.member))?;
+        act(EtcdStep::Remove { via, member: self.member })
     }
 }
 
@@ -91,7 +92,7 @@ pub fn remove_old_member<'a>(pass: &mut Pass<'a>, quorum: Quorum<'a>, old: &Memb
         return hold_back(pass, "the other voters would not make a quorum".to_owned());
     }
     take_turn(pass, record, claim, Purpose::Remove)?;
-    act(EtcdStep::Remove { via: None, member: old.id })
+    act(EtcdStep::Remove { via: facts::whom_to_ask(pass, None, Some(old.id))?, member: old.id })
 }
 
 /// Returns, with the pace for further looks, if no other berth has the turn.

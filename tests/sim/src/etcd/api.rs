@@ -5,11 +5,12 @@ use berth_core::observe::MemberStatus;
 
 use super::log::{Proposal, id_from};
 use super::start::unstarted;
-use super::{EntryId, Etcd, Node, Roster, Wires};
+use super::{EntryId, Etcd, Node, Process, Roster, Wires};
 use crate::clock::{Millis, SECOND};
 
 /// For a change of membership, a peer counts only once it has been connected for this long.
 const HEALTH_INTERVAL: Millis = 5 * SECOND;
+const NEVER: Millis = Millis::MAX - HEALTH_INTERVAL;
 const UNHEALTHY: Reply = Reply::Refused("unhealthy cluster");
 const NOT_FOUND: Reply = Reply::Refused("member not found");
 
@@ -86,6 +87,14 @@ impl Etcd {
         if self.logs.contains(self.wal(wal).committed, entry) { Reply::Committed(entry) } else { Reply::TimedOut }
     }
 
+    /// Replication goes on. Only the rules for changes of membership go by this.
+    pub fn misjudge_peer(&mut self, node: Node) {
+        let process = self.processes.iter_mut().find(|process| process.node == node);
+        if let Some((_, since)) = process.and_then(|process| process.connections.last_mut()) {
+            *since = NEVER;
+        }
+    }
+
     fn steady_voters(&self, at: usize, roster: &Roster, now: Millis) -> usize {
         let is_steady = |other: &usize| {
             let since = self.processes[at].connected_since(self.processes[*other].node);
@@ -102,7 +111,8 @@ impl Etcd {
         if !rest.has_majority(|voter| rest.get(voter).is_some_and(|voter| !voter.name.is_empty())) {
             return Some(Reply::Refused("re-configuration failed due to not enough started members"));
         }
-        let is_alive = self.in_touch(at).any(|other| self.processes[other].member == member);
+        let is_active = |other: &Process| self.processes[at].connected_since(other.node) != Some(NEVER);
+        let is_alive = self.in_touch(at).map(|at| &self.processes[at]).any(|it| it.member == member && is_active(it));
         (is_alive && (self.steady_voters(at, roster, now) - 1) * 2 <= rest.voters().count()).then_some(UNHEALTHY)
     }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use berth_core::check::{self, Crossing, VersionTaken, is_safe_path};
 use berth_core::etcd::{EtcdVersion, Settings};
-use berth_core::model::MemberId;
+use berth_core::model::{MemberId, Trial};
 use berth_core::observe::Running;
 use berth_core::record::Record;
 
@@ -20,6 +20,8 @@ pub struct Versions {
     pub is_in_play: bool,
     /// What each member's data last ran with.
     pub(super) ran: BTreeMap<MemberId, EtcdVersion>,
+    /// And what it ran with before that.
+    ran_before: BTreeMap<MemberId, EtcdVersion>,
     proven: Vec<EtcdVersion>,
     waived: Vec<EtcdVersion>,
     rehearsed_at: Millis,
@@ -93,7 +95,9 @@ impl World<'_> {
     /// The process has opened its data.
     pub fn judge_version_run(&mut self, member: MemberId, version: EtcdVersion) {
         let versions = &mut self.judge.versions;
-        match versions.ran.insert(member, version) {
+        let before = versions.ran.insert(member, version);
+        versions.ran_before.extend(before.filter(|before| *before != version).map(|before| (member, before)));
+        match before {
             // A blank member may take its host's patch of the cluster's minor.
             None if !versions.is_in_play || version.minor == versions.minor => versions.proven.push(version),
             Some(before) if before < version => self.tally.count("members that went to a later version"),
@@ -110,6 +114,7 @@ impl World<'_> {
         };
         let stamped = || machine.mounted().and_then(|id| self.site.media[id].stamp()?.member);
         let Some(member) = self.member_at(node).or_else(stamped) else { return };
+        let trial = machine.mounted().and_then(|id| self.site.media[id].stamp()?.trial.clone());
         self.note_trial(node, member, with, self.site.flaw_in(with, berth).map(|flaw| flaw.of));
 
         let (versions, to) = (&self.judge.versions, with.version);
@@ -119,12 +124,15 @@ impl World<'_> {
         // One that the cluster has left behind has no choice.
         let has_choice = |from: &&EtcdVersion| from.minor >= versions.minor + u32::from(versions.is_crossed);
         let Some(&from) = from.filter(|from| **from != to).filter(has_choice) else { return };
+        // A member whose own trial has failed returns to what served it, whatever that did to another.
+        let is_return = versions.ran_before.get(&member) == Some(&to)
+            && matches!(trial, Some(Trial::Failed { version, .. }) if version == from);
         let taken = VersionTaken {
             member,
             from,
             to,
             proven: versions.proven.contains(&to) || versions.waived.contains(&to),
-            failed_on: self.failed_on(|culprit| culprit == Culprit::Etcd(to)),
+            failed_on: self.failed_on(|culprit| culprit == Culprit::Etcd(to) && !is_return),
         };
         let is_last = to.minor > versions.minor && self.voters_on_old_minor().eq([member]);
         self.demand(check::version_taken(taken));

@@ -105,6 +105,8 @@ pub enum Blow {
         lasts: Millis,
     },
     KillEtcd,
+    /// Its etcd takes the peer that connected last for inactive, until that connects anew.
+    MisjudgePeer,
     Reboot,
     PowerLoss(Afterwards),
     /// Through Auto Scaling, and so through the hook.

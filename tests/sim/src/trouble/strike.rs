@@ -177,6 +177,7 @@ impl World<'_> {
                 self.until(lasts, Mend::Unpause(node));
             }
             Blow::KillEtcd => self.etcd_died(node, EtcdDeath::Unknown),
+            Blow::MisjudgePeer => self.etcd.misjudge_peer(node),
             Blow::Hang { lasts } => {
                 self.tell_of(node, format_args!("hangs"));
                 self.site.system(node).hung = true;

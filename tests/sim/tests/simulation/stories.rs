@@ -73,6 +73,26 @@ fn a_joiner_that_etcd_keeps_refusing_says_so() {
 }
 
 #[test]
+fn a_leader_that_takes_a_live_peer_for_inactive_holds_up_no_change_of_membership() {
+    let deeds = [Deed::Resize { size: 5, clean_up: 0 }, Deed::Replace(1), Deed::Replace(2)];
+    for deed in deeds {
+        let mishaps = [(0, Mishap::Host(0, Blow::MisjudgePeer)), (1, Mishap::Operator(deed))];
+        assert_ends_whole(&scenario(Layout::default(), 20, mishaps));
+    }
+}
+
+#[test]
+fn only_a_release_that_follows_a_crash_waits_for_calls_that_may_land_late() {
+    let layout = Layout { address: AddressKind::Eip, pace: Pace::Instant, ..Layout::default() };
+    let (crash, replace) = (Mishap::Host(1, Blow::CrashAgent { down_for: 100 }), Mishap::Host(1, Blow::Replace));
+    for (mishaps, waits) in [(vec![crash, replace.clone()], true), (vec![replace], false)] {
+        let run = scenario(layout.clone(), 20, mishaps.into_iter().map(|mishap| (0, mishap))).tell(0);
+        let has_waited = run.story.contains("may still be on its way");
+        assert!(run.result == Ok(Ending::Whole) && has_waited == waits, "{}", run.story);
+    }
+}
+
+#[test]
 fn a_volume_that_will_not_mount_is_replaced_on_the_default_timers() {
     let layout = Layout { pace: Pace::Typical, ..Layout::default() };
     assert_ends_whole(&scenario(layout, 1, [(0, Mishap::Volume(1, Harm::BreakFilesystem))]));

@@ -33,8 +33,8 @@ pub(super) fn step(waiter: &Waiter<'_>, code: &str, message: &str) -> Option<Nex
             ),
         ),
         "looking" | "working" | "no_effect_yet" | "instance_unknown" | "volume_creating" | "group_moved"
-        | "attaching" | "detaching" | "link_missing" | "link_detaching" | "address_in_use" | "etcd_fetching"
-        | "keys_spreading" | "starting" | "archiving" => {
+        | "attaching" | "detaching" | "link_missing" | "link_detaching" | "address_in_use" | "address_undecided"
+        | "etcd_fetching" | "keys_spreading" | "starting" | "archiving" => {
             wait("in_progress", format!("{who} is on its way. After 10m, see {journal}."))
         }
         "stalled" => wait(

@@ -65,7 +65,7 @@ pub fn depart(pass: &mut Pass<'_>) -> Flow {
     if pass.config.maintenance.hold_scale_in && !record.size.includes(claim.berth) && !pass.memory.is_leaving() {
         maintenance::await_window(pass, "leaving the cluster")?;
     }
-    permit(pass, Purpose::Remove)?.remove_member()
+    permit(pass, Purpose::Remove)?.remove_member(pass)
 }
 
 /// The leader's agent removes the unwanted members that cannot remove themselves, and retires their volumes.

@@ -29,6 +29,10 @@ pub enum Attach {
 #[derive(Default)]
 pub struct Memory {
     pub attach: Attach,
+    /// This process made the claim, and so knows of every call for it.
+    pub made_claim: bool,
+    /// When a call to take the address last ended with no answer.
+    pub address_undecided: Option<Moment>,
     /// EC2 has taken this release's call to give up the address.
     pub address_released: bool,
     /// EC2 has said, in answer to this release's `DetachVolume`, that the volume is not attached here.
@@ -109,7 +113,7 @@ impl Memory {
     pub(super) fn learn(&mut self, step: &Step, outcome: &Outcome, now: Moment) {
         match (step, outcome) {
             (Step::Note(NoteChange::Claim(claim)), Ok(_)) if claim.phase == ClaimPhase::Attaching => {
-                self.attach = Attach::Unsent;
+                (self.attach, self.made_claim) = (Attach::Unsent, true);
             }
             (Step::Note(NoteChange::DropClaim), Ok(_)) => self.forget_claim(),
             (Step::Cloud(step), _) => self.learn_from_cloud(step, outcome, now),
@@ -144,6 +148,10 @@ impl Memory {
             {
                 self.attach = Attach::Refused;
             }
+            (
+                CloudStep::AttachInterface { .. } | CloudStep::AssociateEip { .. } | CloudStep::UpsertName { .. },
+                Err(fault),
+            ) if !fault.surely_had_no_effect() => self.address_undecided = Some(now),
             (CloudStep::CreateVolume { .. }, Ok(Done::Created(volume))) => self.created = Some((volume.clone(), now)),
             (CloudStep::CreateVolume { .. }, Err(fault)) if fault.kind == FaultKind::Conflict => self.spent_tokens += 1,
             (CloudStep::Heartbeat { .. }, Ok(_)) => self.heartbeat = Some(now),

@@ -34,6 +34,7 @@ pub enum Timer {
     Versions,
     Volunteering,
     Withdrawing,
+    Asking,
 }
 
 struct Running {

@@ -10,6 +10,9 @@ use crate::plan::Blocker;
 use crate::plan::engine::{Flow, Optional, Pass, Timer, idle, wait};
 use crate::record::Record;
 
+/// Longer than the five seconds for which etcd rightly refuses changes after a member connects.
+const ASK_EACH_FOR: Duration = Duration::from_secs(8);
+
 /// A linearizable read has just gone through one member, and this is the list that it gave afterwards.
 #[derive(Clone, Copy)]
 pub struct Quorum<'a> {
@@ -95,6 +98,22 @@ pub fn quorum<'a>(pass: &mut Pass<'a>, pace: Duration) -> Flow<Quorum<'a>> {
     };
     let silent = peers.0.iter().map(describe).collect::<Vec<_>>().join(", ");
     wait(Blocker::NoQuorum { silent: if silent.is_empty() { "no member is known".to_owned() } else { silent } })
+}
+
+/// Where to send a change that adds a member, or removes the live voter `leaver`: to `first`, and if that lasts, to each
+/// voter in turn. After one late error, etcd takes a connected peer for inactive, and refuses such changes until that
+/// peer connects anew. Each member has its own view of this, and the one that started last has no such peer.
+pub fn whom_to_ask(pass: &mut Pass<'_>, first: Option<Host>, leaver: Option<MemberId>) -> Flow<Option<Host>> {
+    let round = pass.elapsed(Timer::Asking, leaver).as_secs() / ASK_EACH_FOR.as_secs();
+    if round == 0 {
+        return Ok(first);
+    }
+    let cluster_id = last_record(pass).and_then(Record::cluster_id);
+    let is_fit = |it: &MemberStatus| Some(it.cluster_id) == cluster_id && Some(it.id) != leaver && it.members.is_some();
+    let fit = pass.look_closely::<Peers>(WATCHFUL)?.0.iter().filter(|(_, probe)| probe.status().is_some_and(is_fit));
+    let others = fit.map(|(host, _)| Some(host.clone())).filter(|host| *host != first);
+    let mut hosts = Vec::from_iter([first.clone()].into_iter().chain(others));
+    Ok(hosts.swap_remove((round % hosts.len() as u64) as usize))
 }
 
 /// Promise 8: the local member is a caught-up voter at its berth's address, and a linearizable read went through it.

@@ -12,6 +12,7 @@ pub fn release(pass: &mut Pass<'_>, claim: &Claim) -> Flow {
     // EC2 answers while etcd stops, so that the member is down no longer than it must be.
     pass.watch(Source::Inventory, pace);
     stop_and_unmount(pass)?;
+    await_late_calls(pass, claim)?;
     let inventory = pass.look::<Inventory>(pace)?;
     release_address(pass, inventory, claim)?;
     if !pass.memory.detached {
@@ -49,6 +50,18 @@ pub fn stop_and_unmount(pass: &mut Pass<'_>) -> Flow {
         Disk::Mounted(_) => act(HostStep::Unmount { lazy: false }),
         Disk::Absent { still_mounted: true, .. } => act(HostStep::Unmount { lazy: true }),
         Disk::Absent { .. } | Disk::Unmounted { .. } => Ok(()),
+    }
+}
+
+/// A call that timed out, or whose process crashed, cannot be called back. It must not bring the address after the volume has gone.
+fn await_late_calls(pass: &mut Pass<'_>, claim: &Claim) -> Flow {
+    let inherited = (!pass.memory.made_claim).then_some(pass.started);
+    let has_volume = !matches!(pass.last::<Disk>(), Some(Disk::Absent { .. }));
+    match inherited.max(pass.memory.address_undecided) {
+        Some(sent) if has_volume && !pass.has_passed(sent + SETTLED) => {
+            wait(Blocker::AddressUndecided { volume: claim.volume.clone() })
+        }
+        _ => Ok(()),
     }
 }
 

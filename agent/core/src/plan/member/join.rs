@@ -65,7 +65,7 @@ pub fn join(pass: &mut Pass<'_>, home: Home<'_>, record: Current<'_>) -> Flow {
     if record.adoption.is_some() && quorum.status.db_bytes >= pass.config.etcd.quota {
         return wait(Blocker::QuotaTooLow);
     }
-    act(EtcdStep::AddLearner { via: quorum.via(), peer_url })
+    act(EtcdStep::AddLearner { via: facts::whom_to_ask(pass, quorum.via(), None)?, peer_url })
 }
 
 fn become_current(pass: &mut Pass<'_>, claim: &Claim, record: Current<'_>) -> Flow {

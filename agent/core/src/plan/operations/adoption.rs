@@ -54,7 +54,9 @@ pub fn withdraw(pass: &mut Pass<'_>) -> Flow {
     let serving = facts::serving_voters_besides(pass, quorum, Some(member))?;
     match old_members(quorum, record).find(|old| serving.contains(old)) {
         Some(old) if quorum.status.leader == Some(member) => act(EtcdStep::MoveLeader { via: None, to: old.id }),
-        Some(old) if quorum.member(member).is_some() => act(EtcdStep::Remove { via: Some(old.host.clone()), member }),
+        Some(old) if quorum.member(member).is_some() => {
+            act(EtcdStep::Remove { via: facts::whom_to_ask(pass, Some(old.host.clone()), Some(member))?, member })
+        }
         _ => Ok(()),
     }
 }

@@ -34,11 +34,11 @@ pub fn replace(pass: &mut Pass<'_>, operation: Operation<'_>, berth: BerthName, 
         if facts::mounted(pass)?.1.free_bytes < db_bytes + facts::NEW_LOG_BYTES {
             return wait(Blocker::NoRoom { berth });
         }
-        return permit(pass, Purpose::Remove)?.remove_member();
+        return permit(pass, Purpose::Remove)?.remove_member(pass);
     }
     let quorum = facts::quorum(pass, WATCHFUL)?;
     if quorum.member(member).is_some() && pass.steady(Timer::NotServing, member, SETTLED * 2) {
-        return act(EtcdStep::Remove { via: quorum.via(), member });
+        return act(EtcdStep::Remove { via: facts::whom_to_ask(pass, quorum.via(), Some(member))?, member });
     }
     idle()
 }
