@@ -27,7 +27,11 @@ pub enum Violation {
     Watch { watcher: usize, revision: i64 },
     #[error("{0} outlived its lease")]
     Unexpired(String),
-    #[error("more than one cluster has answered: {0:x?}")]
+    #[error("{0} was deleted while its lease lasted")]
+    EndedEarly(String),
+    #[error("the backups restore something else than the log had at revision {0}")]
+    WrongExport(i64),
+    #[error("these clusters have answered, and not each in an epoch of its own: {0:x?}")]
     SecondCluster(BTreeSet<u64>),
     #[error("there were only {count} {what}, too few to prove anything")]
     TooLittleTraffic { what: &'static str, count: usize },
@@ -57,7 +61,6 @@ impl<'a> Keys<'a> {
 /// The first violation of each kind.
 pub fn check(history: &History) -> Vec<Violation> {
     let keys = Keys::of(&history.log);
-    let clusters = BTreeSet::from_iter(history.answered().map(|(_, answer)| answer.cluster));
     let hole = history.log.windows(2).find(|pair| pair[1].revision != pair[0].revision + 1);
     let unexpired = keys.0.keys().find(|key| key.starts_with(LEASED) && keys.at(key, i64::MAX).is_some());
     let violations = [
@@ -68,7 +71,9 @@ pub fn check(history: &History) -> Vec<Violation> {
         hole.map(|pair| Violation::BrokenLog(pair[0].revision)),
         history.watches.iter().enumerate().find_map(|(number, seen)| wrong_watch(number, seen, &history.log)),
         unexpired.map(|key| Violation::Unexpired((*key).to_owned())),
-        (clusters.len() > 1).then_some(Violation::SecondCluster(clusters)),
+        lease_ended_early(history),
+        wrong_export(history, &keys),
+        second_cluster(history),
         too_little_traffic(history),
     ];
     violations.into_iter().flatten().collect()
@@ -105,7 +110,8 @@ fn unexplained_change(history: &History, keys: &Keys<'_>) -> Option<Violation> {
     history.log.iter().find(|change| !is_explained(change)).map(|change| Violation::Unexplained(change.revision))
 }
 
-fn stale_call(history: &History) -> Option<Violation> {
+/// Gives the highest revision in any answer that had ended before a time.
+fn revisions_served(history: &History) -> impl Fn(Duration) -> i64 {
     let mut served = Vec::from_iter(history.answered().map(|(_, answer)| (answer.ended, answer.revision)));
     served.sort_unstable();
     let mut highest = 0;
@@ -113,7 +119,11 @@ fn stale_call(history: &History) -> Option<Violation> {
         highest = highest.max(*revision);
         *revision = highest;
     }
-    let known_at = |time: Duration| served[..served.partition_point(|it| it.0 < time)].last().map_or(0, |it| it.1);
+    move |time| served[..served.partition_point(|it| it.0 < time)].last().map_or(0, |it| it.1)
+}
+
+fn stale_call(history: &History) -> Option<Violation> {
+    let known_at = revisions_served(history);
     let written = BTreeMap::from_iter(history.log.iter().filter_map(|it| Some((it.value.as_deref()?, it.revision))));
     history.calls.iter().find_map(|call| {
         let known = known_at(call.began);
@@ -123,6 +133,38 @@ fn stale_call(history: &History) -> Option<Violation> {
         };
         (revision < least).then(|| Violation::Stale { key: call.key.clone(), revision, known })
     })
+}
+
+/// A deletion has happened by the end of the first answer with its revision or a later one.
+fn lease_ended_early(history: &History) -> Option<Violation> {
+    let deletions = history.log.iter().filter(|change| change.value.is_none());
+    let deleted_at = BTreeMap::from_iter(deletions.map(|change| (&change.key, change.revision)));
+    let known_at = revisions_served(history);
+    let is_early = |call: &&Call| {
+        call.leased_until.zip(deleted_at.get(&call.key)).is_some_and(|(until, revision)| known_at(until) >= *revision)
+    };
+    history.calls.iter().find(is_early).map(|call| Violation::EndedEarly(call.key.clone()))
+}
+
+fn wrong_export(history: &History, keys: &Keys<'_>) -> Option<Violation> {
+    let (revision, _) = history.exports.iter().find(|(revision, exported)| {
+        let changes = keys.0.keys().filter_map(|key| keys.at(key, **revision));
+        !changes.filter_map(|change| Some((&change.key, change.value.as_ref()?))).eq(*exported)
+    })?;
+    Some(Violation::WrongExport(*revision))
+}
+
+/// There is one cluster ID to an epoch, and none takes a call once its successor has answered one.
+fn second_cluster(history: &History) -> Option<Violation> {
+    let mut spans = BTreeMap::new();
+    for (call, answer) in history.answered() {
+        let (first_ended, last_began) = spans.entry(answer.cluster).or_insert((answer.ended, call.began));
+        (*first_ended, *last_began) = (answer.ended.min(*first_ended), call.began.max(*last_began));
+    }
+    let mut in_order = Vec::from_iter(spans.values());
+    in_order.sort_unstable();
+    let overlaps = in_order.windows(2).any(|pair| pair[0].1 > pair[1].0);
+    (overlaps || spans.len() > history.epochs).then(|| Violation::SecondCluster(spans.into_keys().collect()))
 }
 
 /// A watcher may have gone on beyond the log's end.
@@ -172,12 +214,12 @@ mod tests {
             for (key, action, revision, outcome) in calls {
                 let began = Duration::from_millis(history.calls.len() as u64 * 10);
                 let answer = Some(Answer { ended: began + Duration::from_millis(5), cluster: 7, revision, outcome });
-                history.calls.push(Call { key: key.into(), action, began, answer });
+                history.calls.push(Call { key: key.into(), action, began, answer, leased_until: None });
             }
             let ended = Change { value: None, ..change(put + 3, &leased) };
             history.log.extend([change(put, KEY), change(put + 1, KEY), change(put + 2, &leased), ended]);
         }
-        History { watches: vec![history.log.clone(); 2], ..history }
+        History { watches: vec![history.log.clone(); 2], epochs: 1, ..history }
     }
 
     fn found(spoil: impl FnOnce(&mut History)) -> Vec<Violation> {
@@ -194,7 +236,7 @@ mod tests {
     fn a_call_without_an_answer_may_take_effect_or_not() {
         let unanswered = |value: &str| {
             let action = Action::Put { value: value.into() };
-            Call { key: KEY.into(), action, began: Duration::ZERO, answer: None }
+            Call { key: KEY.into(), action, began: Duration::ZERO, answer: None, leased_until: None }
         };
         assert_eq!(found(|history| history.calls.push(unanswered("never"))), []);
         assert_eq!(found(|history| history.calls[5] = unanswered("v6")), []);
@@ -241,6 +283,40 @@ mod tests {
         assert_eq!(found(|history| drop(history.watches[1].remove(30))), wrong);
         assert_eq!(found(|history| history.watches[1].swap(30, 31)), wrong);
         assert_eq!(found(|history| history.watches[1].truncate(30)), wrong);
+    }
+
+    #[test]
+    fn a_leased_key_must_last_as_long_as_its_lease() {
+        let until =
+            |millis| move |history: &mut History| history.calls[4].leased_until = Some(Duration::from_millis(millis));
+        assert_eq!(found(until(50)), []);
+        assert_eq!(found(until(60)), [Violation::EndedEarly(format!("{LEASED}0"))]);
+    }
+
+    #[test]
+    fn a_backup_must_restore_the_state_of_its_revision() {
+        let export = |revision| {
+            let state = [(KEY.into(), "v3".into()), (format!("{LEASED}0"), "v4".into())];
+            move |history: &mut History| drop(history.exports.insert(revision, state.into()))
+        };
+        assert_eq!(found(export(4)), []);
+        for revision in [3, 5, 8] {
+            assert_eq!(found(export(revision)), [Violation::WrongExport(revision)]);
+        }
+    }
+
+    #[test]
+    fn a_new_cluster_id_needs_a_new_epoch_and_ends_the_old_one() {
+        let switch = |epochs, calls: std::ops::Range<usize>| {
+            found(|history| {
+                history.epochs = epochs;
+                calls.for_each(|call| answer(history, call).cluster = 8);
+            })
+        };
+        assert_eq!(switch(2, 50..100), []);
+        let second = [Violation::SecondCluster([7, 8].into())];
+        assert_eq!(switch(1, 50..100), second);
+        assert_eq!(switch(2, 50..99), second);
     }
 
     #[test]

@@ -1,6 +1,6 @@
 //! Clients that read, put, swap, take leases and watch, each through one member at a time, and note all that they see.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicI64, AtomicUsize, Ordering::Relaxed};
 use std::thread::JoinHandle;
@@ -32,11 +32,14 @@ pub struct Clients {
     shared: Arc<Shared>,
     callers: Vec<JoinHandle<Result<Vec<Call>>>>,
     watchers: Vec<JoinHandle<Result<Vec<Change>>>>,
+    exports: BTreeMap<i64, BTreeMap<String, String>>,
 }
 
 struct Shared {
     started: Instant,
     answers: AtomicUsize,
+    /// The highest revision in an answer.
+    served: AtomicI64,
     is_ending: AtomicBool,
     /// The revision at which the watchers stop.
     last: AtomicI64,
@@ -45,18 +48,29 @@ struct Shared {
 impl Clients {
     pub fn start(lab: &Lab, seed: u64) -> Self {
         let (answers, is_ending, last) = (AtomicUsize::new(0), AtomicBool::new(false), AtomicI64::new(i64::MAX));
-        let shared = Arc::new(Shared { started: Instant::now(), answers, is_ending, last });
+        let shared = Arc::new(Shared { started: Instant::now(), answers, served: AtomicI64::new(0), is_ending, last });
         let mut seeds = Rng::with_seed(seed);
         let callers = (0..CALLERS).map(|name| spawn(lab, &shared, seeds.fork(), async move |it| it.call(name).await));
         let callers = callers.collect();
         let watchers = (0..WATCHERS).map(|_| spawn(lab, &shared, seeds.fork(), Session::watch)).collect();
-        Self { shared, callers, watchers }
+        Self { shared, callers, watchers, exports: BTreeMap::new() }
     }
 
     #[track_caller]
     pub fn wait_for_answers(&self, lab: &Lab, count: usize) {
         let wanted = self.shared.answers.load(Relaxed) + count;
         lab.wait_until(&format!("{count} more answers"), || self.shared.answers.load(Relaxed) >= wanted);
+    }
+
+    /// Notes what the backups restore for the latest revision.
+    #[track_caller]
+    pub fn export_backup(&mut self, lab: &Lab) {
+        let revision = self.shared.served.load(Relaxed);
+        lab.wait_for_backup(revision);
+        let listed =
+            lab.in_export(&format!("--to-revision {revision}"), "", &format!("restored get {PREFIX} --prefix"));
+        let mut lines = listed.lines().map(String::from);
+        self.exports.insert(revision, std::iter::from_fn(|| lines.next().zip(lines.next())).collect());
     }
 
     /// For a cluster that serves. It waits for the leases to run out.
@@ -74,7 +88,8 @@ impl Clients {
         let mut watches = join(lab, std::mem::take(&mut self.watchers));
         let mut log = watches.pop().unwrap_or_default();
         log.retain(|change| change.revision <= last);
-        History { calls, watches, log }
+        let epochs = must(serde_json::from_value(lab.record()["epoch"]["number"].take()).context("the record's epoch"));
+        History { calls, watches, log, exports: std::mem::take(&mut self.exports), epochs }
     }
 }
 
@@ -139,10 +154,12 @@ impl Session {
             sleep(PAUSE).await;
             let (key, value) = (format!("{PREFIX}{}", self.random.u8(..KEYS)), format!("{name}-{}", calls.len()));
             let expected = modified.get(&key).copied().unwrap_or_default();
-            let call = match self.random.u8(..10) {
-                0..4 => self.perform(key, Action::Get, None).await,
-                4..6 => self.perform(key, Action::Put { value }, None).await,
-                6..9 => self.perform(key, Action::Swap { expected, value }, None).await,
+            let call = match self.random.u8(..20) {
+                0..8 => self.perform(key, Action::Get, None).await,
+                8..11 => self.perform(key, Action::Put { value }, None).await,
+                // Nothing overwrites these, so a backup that has lost one shows it to the end.
+                11 => self.perform(format!("{PREFIX}once/{value}"), Action::Put { value }, None).await,
+                12..18 => self.perform(key, Action::Swap { expected, value }, None).await,
                 _ => match self.put_with_lease(value).await {
                     Some(call) => call,
                     None => continue,
@@ -164,12 +181,14 @@ impl Session {
 
     /// Half of the leases are revoked, and the others run out.
     async fn put_with_lease(&mut self, value: String) -> Option<Call> {
+        let mut until = self.shared.started.elapsed() + Duration::from_secs(LEASE_SECONDS.unsigned_abs());
         let lease = self.ask(async |mut client| Ok(client.lease_grant(LEASE_SECONDS, None).await?.id())).await?;
         let call = self.perform(format!("{LEASED}{value}"), Action::Put { value }, Some(lease)).await;
         if self.random.bool() {
+            until = until.min(self.shared.started.elapsed());
             self.ask(async |mut client| Ok(client.lease_revoke(lease).await?)).await;
         }
-        Some(call)
+        Some(Call { leased_until: Some(until), ..call })
     }
 
     async fn perform(&mut self, key: String, action: Action, lease: Option<i64>) -> Call {
@@ -196,7 +215,8 @@ impl Session {
         let began = started.elapsed();
         let answer = self.ask(request).await;
         self.shared.answers.fetch_add(answer.iter().count(), Relaxed);
-        Call { key, action, began, answer }
+        self.shared.served.fetch_max(answer.as_ref().map_or(0, |answer| answer.revision), Relaxed);
+        Call { key, action, began, answer, leased_until: None }
     }
 
     /// As any client does, it opens its watch again after the last revision that it saw.

@@ -1,5 +1,6 @@
 //! What the clients asked and were told, and what the cluster says has happened.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 /// The keys under this are put with a lease, and no others are ever deleted.
@@ -12,6 +13,10 @@ pub struct History {
     pub watches: Vec<Vec<Change>>,
     /// Every change up to the last revision, as the healed cluster tells it.
     pub log: Vec<Change>,
+    /// The keys and values that real etcd found in the backups, by the revision that was restored.
+    pub exports: BTreeMap<i64, BTreeMap<String, String>>,
+    /// How many the record has counted.
+    pub epochs: usize,
 }
 
 #[derive(Clone, Debug)]
@@ -22,6 +27,8 @@ pub struct Call {
     pub began: Duration,
     /// A call without one may have taken effect at any time after it began, or never.
     pub answer: Option<Answer>,
+    /// The earliest that its lease may end: a TTL after the grant was asked for, or when the revocation was.
+    pub leased_until: Option<Duration>,
 }
 
 /// No two calls write the same value.

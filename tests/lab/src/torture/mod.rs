@@ -1,10 +1,12 @@
 //! `berth-lab torture`: random faults in the middle of random operations, under clients whose history is checked.
 
+mod blow;
 mod check;
 mod clients;
 mod footprint;
 mod history;
 mod round;
+mod tally;
 
 use std::time::{Duration, Instant};
 
@@ -16,6 +18,7 @@ pub use self::clients::Clients;
 use self::footprint::Footprint;
 pub use self::history::History;
 use self::round::Round;
+use self::tally::Tally;
 use crate::harness::{Setup, must};
 use crate::spec::{LabSpec, Template};
 
@@ -66,16 +69,18 @@ pub fn run(options: &Options) {
 
     let lab = Setup::from(spec).up();
     lab.let_signals_end();
-    let (clients, mut random, began) = (Clients::start(&lab, seed), Rng::with_seed(seed), Instant::now());
-    let mut footprint = Footprint::default();
+    let (mut clients, mut random, began) = (Clients::start(&lab, seed), Rng::with_seed(seed), Instant::now());
+    let (mut footprint, mut tally) = (Footprint::default(), Tally::default());
     while began.elapsed() < options.span {
-        let round = Round::draw(&mut random);
+        let round = Round::draw(random.fork(), lab.wait_healthy().berths.into_iter().map(|it| it.name).collect());
         println!("{:>5} s  {round}", began.elapsed().as_secs());
-        let outcome = if round.play(&lab) { "succeeded" } else { "failed or was refused" };
+        let outcome = round.play(&lab, &mut tally);
         clients.wait_for_answers(&lab, ANSWERS_BETWEEN_ROUNDS);
         println!("{:>5} s  whole again; the command {outcome}", began.elapsed().as_secs());
+        clients.export_backup(&lab);
         must(footprint.measure(&lab));
     }
+    must(tally.check());
 
     let history = clients.finish(&lab);
     let violations = Vec::from_iter(check(&history).iter().map(ToString::to_string));
@@ -84,9 +89,10 @@ pub fn run(options: &Options) {
     lab.assert_same_hashes(last);
     lab.wait_for_backup(last);
     lab.assert_exports(&format!("--to-revision {last}"), last);
+    footprint::await_empty_aside(&lab);
     let (calls, answered) = (history.calls.len(), history.answered().count());
     println!(
         "Passed: {answered} of {calls} calls were answered, and the members and the backups agree on revision {last}."
     );
-    println!("{footprint}");
+    println!("In epochs 1 to {}, {tally}.\n{footprint}", history.epochs);
 }
