@@ -84,6 +84,7 @@ impl Setup {
         self.change(|spec| spec.cloud.region = region.into())
     }
 
+    /// No scenario here is slow enough to want this. It is public, for those of others.
     pub fn typical_delays(self) -> Self {
         self.change(|spec| spec.cloud.cloud = Pace::Typical)
     }

@@ -7,6 +7,7 @@ use anyhow::{Context, Result};
 use nix::sys::stat::{Mode, SFlag, mknod};
 use serde::{Deserialize, Serialize};
 
+// Its public path.
 pub use super::shelf::EtcdShelf;
 use super::{link, put, set_attribute};
 use crate::place::{SERVICES_IP, endpoint_variables};

@@ -3,7 +3,7 @@
 const COLOURS: [&str; 5] = ["#e69f00", "#56b4e9", "#009e73", "#0072b2", "#cc79a7"];
 const LEFT: f64 = 160.0;
 const LONGEST: f64 = 520.0;
-const ROW: usize = 36;
+const ROW: usize = 56;
 
 /// Each bar has a name, and the seconds of each part. The names are the program's own, and need no escaping.
 pub fn stacked_bars(parts: &[&'static str], bars: &[(&'static str, Vec<f64>)]) -> String {
@@ -21,6 +21,9 @@ pub fn stacked_bars(parts: &[&'static str], bars: &[(&'static str, Vec<f64>)]) -
             shapes.push(block(x, y, width, colour));
             x += width;
         }
+        // A short bar's parts are too narrow to read.
+        let named = parts.iter().zip(seconds).map(|(part, seconds)| format!("{part} {seconds:.2}"));
+        shapes.push(text(LEFT, y + 24, &Vec::from_iter(named).join(", ")));
         shapes.push(text(x + 8.0, y, &format!("{:.2} s", seconds.iter().sum::<f64>())));
     }
     let y = 20 + bars.len() * ROW;
@@ -40,7 +43,12 @@ mod tests {
     #[test]
     fn parts_follow_each_other_on_the_scale_of_the_longest_bar() {
         let svg = stacked_bars(&["one", "two"], &[("short", vec![1.0, 1.0]), ("long", vec![1.0, 3.0])]);
-        for shape in [r#"x="290.0" y="12" width="130.0""#, r#"x="290.0" y="48" width="390.0""#, ">2.00 s<", ">two<"] {
+        for shape in [
+            r#"x="290.0" y="12" width="130.0""#,
+            r#"x="290.0" y="68" width="390.0""#,
+            ">2.00 s<",
+            ">one 1.00, two 3.00<",
+        ] {
             assert!(svg.contains(shape), "{shape} is not in {svg}");
         }
     }

@@ -49,7 +49,7 @@ pub fn median_seconds(samples: &[Duration]) -> f64 {
 }
 
 pub fn worst_seconds(samples: &[Duration]) -> f64 {
-    samples.iter().max().map_or(0.0, Duration::as_secs_f64)
+    worst(&Vec::from_iter(samples.iter().map(Duration::as_secs_f64)))
 }
 
 pub fn mebibytes(bytes: u64) -> f64 {

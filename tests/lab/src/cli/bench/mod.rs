@@ -16,6 +16,7 @@ mod scripted;
 mod throughput;
 mod upgrades;
 
+use std::fs::File;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -103,6 +104,12 @@ struct Run<'a> {
 
 pub fn run(options: &Options) {
     let chosen = if options.benchmarks.is_empty() { Benchmark::value_variants() } else { &options.benchmarks };
+    if let Some(path) = &options.chart {
+        assert!(chosen.contains(&Benchmark::Replacement), "--chart draws the benchmark `replacement`; name that too");
+        // Before the runs, whose figures a bad path would cost.
+        let opened = File::options().create(true).append(true).open(path);
+        must(opened.with_context(|| format!("cannot write the chart to {}", path.display())));
+    }
     for &benchmark in chosen {
         let value = benchmark.to_possible_value().unwrap_or_default();
         let runs = options.runs.unwrap_or(match benchmark {

@@ -4,6 +4,7 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use berth_cloud::Delays;
 use jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
 
@@ -11,6 +12,7 @@ use super::healing::AGENT_STARTED;
 use super::scripted::{self, SETTLING_WRITES, Schedule, Script, free};
 use super::{Figures, IMPATIENT, Run, chart};
 use crate::harness::{BerthStatus, Lab};
+use crate::spec::Pace;
 
 /// As a boot's event names them. The last also holds `serving`.
 const PHASES: [&str; 5] = ["claim", "attach", "mount", "address", "etcd_start"];
@@ -26,14 +28,14 @@ pub fn run(run: &Run) -> Result<Figures> {
         lab.suspend_launches(None);
         for (schedule, runs) in [(Schedule::Floor, &mut floor), (Schedule::KubeAws, &mut baseline)] {
             writer.wait_for_more(SETTLING_WRITES);
-            free(&lab, berth)?;
+            vacate(&lab, berth, run)?;
             let instance = script.launch(schedule)?;
             let served = lab.first_read_through(berth.endpoint());
             let ends = PHASES.map(|phase| (phase != PHASES[4]).then(|| script.passed(&instance, phase)));
             runs.push(between(script.passed(&instance, "start"), ends, served));
         }
         writer.wait_for_more(SETTLING_WRITES);
-        agent.push(by_agent(&lab, berth)?);
+        agent.push(by_agent(&lab, berth, run)?);
         lab.wait_healthy();
         writer.finish();
         run.tell_beside(number, [&agent, &floor, &baseline].map(|runs| totals(runs)[number - 1]));
@@ -56,8 +58,18 @@ fn means(runs: &[Phases]) -> Vec<f64> {
     (0..PHASES.len()).map(mean).collect()
 }
 
-fn by_agent(lab: &Lab, berth: &BerthStatus) -> Result<Phases> {
+/// The leader's writes to a dead member block for five seconds before it gives their stream up. A successor that came
+/// meanwhile would wait for that, however fast it was, so a launch's delay is waited out.
+fn vacate(lab: &Lab, berth: &BerthStatus, run: &Run) -> Result<String> {
     let old = free(lab, berth)?;
+    if run.options.spec.cloud.cloud == Pace::Typical {
+        std::thread::sleep(Delays::typical().launch);
+    }
+    Ok(old)
+}
+
+fn by_agent(lab: &Lab, berth: &BerthStatus, run: &Run) -> Result<Phases> {
+    let old = vacate(lab, berth, run)?;
     lab.resume_launches(None);
     let served = lab.first_read_through(berth.endpoint());
     let instance = lab.wait_for_new_holder(&berth.name, &old);

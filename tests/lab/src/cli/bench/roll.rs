@@ -13,8 +13,10 @@ pub fn run(run: &Run) -> Figures {
     let lab = run.setup().up();
     let [mut agent, mut floor, mut baseline]: [Gaps; 3] = Default::default();
     for number in 1..=run.runs {
-        for (began, endpoint) in agent.during(&lab, by_agents) {
-            eprintln!("  a balanced write to {endpoint} timed out {}", circumstances(&lab, began));
+        for (writer, timeouts) in ["blind", "balancing"].iter().zip(agent.during(&lab, by_agents)) {
+            for (began, endpoint) in timeouts {
+                eprintln!("  the {writer} writer timed out at {endpoint}, {}", circumstances(&lab, began));
+            }
         }
         floor.during(&lab, |lab| by_hand(lab, Schedule::Floor));
         baseline.during(&lab, |lab| by_hand(lab, Schedule::KubeAws));
@@ -36,8 +38,8 @@ struct Gaps {
 }
 
 impl Gaps {
-    /// Gives the balancing writer's timeouts.
-    fn during(&mut self, lab: &Lab, roll: fn(&Lab)) -> Vec<(Timestamp, String)> {
+    /// Gives each writer's timeouts.
+    fn during(&mut self, lab: &Lab, roll: fn(&Lab)) -> [Vec<(Timestamp, String)>; 2] {
         lab.wait_healthy();
         let (blind, balancing) = (lab.writer_with(IMPATIENT), lab.balancing_writer(IMPATIENT));
         balancing.wait_for_more(SETTLING_WRITES);
@@ -46,7 +48,7 @@ impl Gaps {
         balancing.wait_for_more(SETTLING_WRITES);
         self.blind.push(blind.longest_gap());
         self.balancing.push(balancing.longest_gap());
-        let timeouts = balancing.timeouts();
+        let timeouts = [blind.timeouts(), balancing.timeouts()];
         blind.finish();
         balancing.finish();
         timeouts

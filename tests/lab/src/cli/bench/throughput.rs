@@ -39,8 +39,16 @@ pub fn compare(run: &Run, without: Without) -> Result<Figures> {
     if without == Without::Agents {
         berths[1].iter().for_each(|berth| drop(labs[1].on(&berth.name, "systemctl stop berth").ok()));
     }
+    let signal_agents = |signal| {
+        for berth in berths[0].iter().filter(|_| without == Without::Agents) {
+            labs[0].on(&berth.name, &format!("kill -{signal} $(pidof berth)")).ok();
+        }
+    };
     let load = |which: usize, span| {
+        // The clusters share the cores, so the first one's agents would cost the bare one as well.
+        signal_agents(if which == 0 { "CONT" } else { "STOP" });
         let load = load(&labs[which], leader(&labs[which], &berths[which])?.endpoint(), span)?;
+        signal_agents("CONT");
         if which == 0 {
             labs[0].wait_for_backup(load.revision);
         }
@@ -74,7 +82,8 @@ pub fn compare(run: &Run, without: Without) -> Result<Figures> {
         .with("median_cost_percent", median(&costs))
         .with("least_cost_percent", costs.iter().copied().fold(f64::INFINITY, f64::min))
         .with("worst_cost_percent", worst(&costs))
-        .with("median_p99_growth_percent", median(&delays)))
+        .with("median_p99_growth_percent", median(&delays))
+        .with("worst_p99_growth_percent", worst(&delays)))
 }
 
 /// By etcd's own word, since the agents may be stopped.
