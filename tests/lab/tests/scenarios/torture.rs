@@ -23,11 +23,12 @@ fn the_checker_catches_the_writes_that_a_rewound_volume_has_lost() {
     assert!(matches!(violations[..], [torture::Violation::Lost { .. }, ..]), "{violations:?}");
 }
 
+/// This seed switches to another epoch in its third round.
 #[test]
 fn a_few_minutes_of_torture_lose_nothing() {
     let _share = Share::for_members(5);
     let mut torture = std::process::Command::new(lab_binary());
-    let output = torture.args(["torture", "--seed=1", "--for=2m", "--volumes-in-memory"]).output().unwrap();
+    let output = torture.args(["torture", "--seed=33", "--for=2m", "--volumes-in-memory"]).output().unwrap();
     let [said, complained] = [output.stdout, output.stderr].map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
     assert!(output.status.success() && said.contains("whole again") && said.contains("Passed: "), "{said}{complained}");
 }
