@@ -46,6 +46,7 @@ fn certificates_renew_without_a_restart_and_after_a_cold_start() {
 }
 
 #[test]
+#[ignore = "long: tests/run --full"]
 fn the_cas_are_rotated_one_member_at_a_time() {
     let lab = setup().set("tls.leaf_lifetime", "30s").up();
     let (writer, before) = (lab.writer(), lab.wait_healthy());

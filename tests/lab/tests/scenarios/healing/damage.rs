@@ -150,6 +150,7 @@ fn the_member_whose_hash_differs_is_rebuilt_and_so_is_one_on_request() {
 }
 
 #[test]
+#[ignore = "long: tests/run --full"]
 fn a_member_that_dies_at_every_start_is_rebuilt() {
     let lab = setup().up();
     let (writer, before) = (lab.writer(), lab.wait_healthy());

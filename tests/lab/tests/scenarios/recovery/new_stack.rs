@@ -12,6 +12,7 @@ type Objects = BTreeMap<String, Vec<u8>>;
 
 /// A lab is one region. So the copy's objects go from one lab to the bucket of another, which has nothing else.
 #[test]
+#[ignore = "long: tests/run --full"]
 fn a_stack_in_another_region_starts_from_the_buckets_copy_when_asked() {
     let lab = setup().members(1).parameter("BackupCopyBucket", COPY).parameter("BackupCopyRegion", ELSEWHERE).empty();
     lab.order(Order::CreateBucket { name: COPY.into(), region: ELSEWHERE.into() });
