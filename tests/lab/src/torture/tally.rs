@@ -9,17 +9,17 @@ const ENOUGH: usize = 12;
 
 #[derive(Default)]
 pub struct Tally {
-    pub faults: Share,
-    pub operations: Share,
+    pub faults: Attempts,
+    pub operations: Attempts,
 }
 
 #[derive(Default)]
-pub struct Share {
+pub struct Attempts {
     hits: usize,
     tries: usize,
 }
 
-impl Share {
+impl Attempts {
     pub fn count(&mut self, is_hit: bool) {
         (self.hits, self.tries) = (self.hits + usize::from(is_hit), self.tries + 1);
     }
@@ -53,7 +53,7 @@ mod tests {
     fn a_run_whose_faults_miss_or_whose_operations_fail_does_not_pass() {
         let passes = |(struck, faults), (succeeded, operations)| {
             let (faults, operations) =
-                (Share { hits: struck, tries: faults }, Share { hits: succeeded, tries: operations });
+                (Attempts { hits: struck, tries: faults }, Attempts { hits: succeeded, tries: operations });
             Tally { faults, operations }.check().is_ok()
         };
         assert!(passes((1, 3), (0, 2)) && passes((10, 20), (3, 12)));

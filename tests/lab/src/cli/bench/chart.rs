@@ -47,6 +47,7 @@ mod tests {
             r#"x="290.0" y="12" width="130.0""#,
             r#"x="290.0" y="68" width="390.0""#,
             ">2.00 s<",
+            ">two<",
             ">one 1.00, two 3.00<",
         ] {
             assert!(svg.contains(shape), "{shape} is not in {svg}");

@@ -40,15 +40,20 @@ pub fn compare(run: &Run, without: Without) -> Result<Figures> {
         berths[1].iter().for_each(|berth| drop(labs[1].on(&berth.name, "systemctl stop berth").ok()));
     }
     let signal_agents = |signal| {
-        for berth in berths[0].iter().filter(|_| without == Without::Agents) {
+        for berth in &berths[0] {
             labs[0].on(&berth.name, &format!("kill -{signal} $(pidof berth)")).ok();
         }
     };
     let load = |which: usize, span| {
         // The clusters share the cores, so the first one's agents would cost the bare one as well.
-        signal_agents(if which == 0 { "CONT" } else { "STOP" });
+        let is_bare = which == 1 && without == Without::Agents;
+        if is_bare {
+            signal_agents("STOP");
+        }
         let load = load(&labs[which], leader(&labs[which], &berths[which])?.endpoint(), span)?;
-        signal_agents("CONT");
+        if is_bare {
+            signal_agents("CONT");
+        }
         if which == 0 {
             labs[0].wait_for_backup(load.revision);
         }
